@@ -1,0 +1,97 @@
+"""A model's card, written from its config alone."""
+
+import json
+import re
+import shlex
+from typing import Any
+
+from crowdzoo.config import ModelConfig
+
+_COLUMNS = {"images": "Images", "mae": "MAE", "rmse": "RMSE", "f1_4": "F1 at 4 px", "f1_8": "F1 at 8 px"}
+_FRONT_MATTER = """---
+library_name: crowdzoo
+license: other
+tags: [crowd-counting, crowd-localization]
+---"""
+
+
+def write_card(config: ModelConfig) -> str:
+    sections = [
+        _FRONT_MATTER,
+        f"# {_text(config.name)}",
+        _text(config.description),
+        f"    crowdzoo predict photo.jpg --model {shlex.quote(' '.join(config.name.split()))}",
+        *_results(config),
+        *_training(config.training),
+        "## Terms",
+        f"{_text(config.terms)} crowdzoo's code is under Apache-2.0, which does not cover these weights.",
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _results(config: ModelConfig) -> list[str]:
+    sections = []
+    if config.results:
+        rows = [[name, *(figures.get(key) for key in _COLUMNS)] for name, figures in config.results.items()]
+        sections += ["## Results", _table(["Data", *_COLUMNS.values()], rows)]
+    if config.precision_check:
+        rows = [
+            [name, figures["images"], figures["total_count"], figures["mae"], "yes" if figures["holds"] else "no"]
+            for name, figures in config.precision_check.items()
+        ]
+        sections += [
+            "## Precisions",
+            "With each convolution's inputs and weights rounded to the type. "
+            "`auto` uses a precision only if the total count and the MAE stay within 1%.",
+            _table(["Precision", "Images", "Total count", "MAE", "Used by auto"], rows),
+        ]
+    return sections
+
+
+def _training(record: dict[str, Any]) -> list[str]:
+    if "recipe" not in record:
+        return ["## Origin", _table(["Item", "Value"], [list(item) for item in record.items()])] if record else []
+    data, recipe = record["data"], record["recipe"]
+    drawn = recipe["data"]["drawn_share"]
+    rows = [
+        ["Method", record["method"]],
+        ["Started from", record["started_from"]],
+        ["Labelled images", f"{_counts(data['labelled'])}; {data['heads']:,} heads"],
+        ["Labelled images chosen by", data.get("labelled_by")],
+        ["Drawn scenes", f"{drawn:.0%} of the labelled crops, from crowdzoo.scenes" if drawn else None],
+        ["Unlabelled images", _counts(data["unlabelled"])],
+        ["Held out for validation", _counts(data["validation"])],
+        ["Left out as copies of test images", ", ".join(data["left_out"])],
+        ["Steps", f"{record['steps']:,} of the recipe's {record['planned_steps']:,}"],
+        ["Weights kept", f"step {record['kept_step']:,}, the {recipe['schedule']['keep']}"],
+        ["Time", f"{record['minutes']} minutes in {record['precision']}"],
+        ["Hardware", f"{record['processes']} x {record['hardware']}"],
+        ["Settings changed on resuming", "; ".join(record["changes"])],
+    ]
+    settings = [
+        f"    {section}.{key} = {json.dumps(value)}"
+        for section, table in recipe.items()
+        if section not in ("name", "model")
+        for key, value in table.items()
+    ]
+    return [
+        "## Training",
+        _table(["Item", "Value"], [row for row in rows if row[1]]),
+        f"The recipe, {_text(recipe['name'])}, as it was run:",
+        "\n".join(settings),
+    ]
+
+
+def _counts(groups: dict[str, int]) -> str:
+    return ", ".join(f"{count} from {group}" for group, count in groups.items())
+
+
+def _table(header: list[str], rows: list[list[Any]]) -> str:
+    lines = [[_text("-" if cell is None else str(cell)) for cell in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _text(words: str) -> str:
+    """Folder and model names are the user's, and must not turn into markup."""
+    return re.sub(r"[\\`*<>\[\]|#&]|\b_|_\b", r"\\\g<0>", " ".join(words.split()))

@@ -1,0 +1,96 @@
+"""A network as one self-contained ONNX graph of standard operators, for any image size."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from crowdzoo.backends import HEAD_TENSOR
+from crowdzoo.config import METADATA_KEY, ModelConfig
+from crowdzoo.nets import CountingNetwork
+
+OPSET = 18
+_SMALLEST_HALVED = 256  # smaller tensors hold biases and constants, where precision is cheap
+
+
+class _Whole(nn.Module):
+    def __init__(self, network: CountingNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        head = self.network(image)
+        outputs = self.network.decode(head, image.shape[1], image.shape[2])
+        return *(outputs[name] for name in self.network.output_names), head
+
+
+def to_onnx(network: CountingNetwork, *, half: bool = False) -> onnx.ModelProto:
+    """With `half`, the weights are stored in float16. The arithmetic stays float32."""
+    free = torch.export.Dim.DYNAMIC
+    with _quiet():
+        program = torch.onnx.export(
+            _Whole(network).eval(),
+            (torch.zeros(2, 100, 150, 3, dtype=torch.uint8),),
+            input_names=["image"],
+            output_names=[*network.output_names, HEAD_TENSOR],
+            dynamic_shapes=({0: free, 1: free, 2: free},),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    del model.graph.output[-1]  # it was an output only to get its name
+    _tidy(model)
+    if half:
+        _store_in_half(model.graph)
+    return model
+
+
+def with_config(model: onnx.ModelProto, config: ModelConfig) -> bytes:
+    helper.set_model_props(model, {METADATA_KEY: config.to_json()})
+    return model.SerializeToString()
+
+
+def _tidy(model: onnx.ModelProto) -> None:
+    """Drop the exporter's notes, which hold this machine's file paths, and name the axes."""
+    graph = model.graph
+    del graph.value_info[:]
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del part.metadata_props[:]
+    axes = {
+        "image": ("batch", "height", "width"),
+        "scores": ("batch", "proposals"),
+        "points": ("batch", "proposals"),
+        "count": ("batch",),
+        "density": ("batch", "rows", "columns"),
+    }
+    for value in (*graph.input, *graph.output):
+        for axis, name in zip(value.type.tensor_type.shape.dim, axes[value.name], strict=False):
+            axis.dim_param = name
+
+
+def _store_in_half(graph: onnx.GraphProto) -> None:
+    for tensor in graph.initializer:
+        values = numpy_helper.to_array(tensor)
+        if values.dtype == np.float32 and values.size >= _SMALLEST_HALVED and values.ndim > 1:
+            name, stored = tensor.name, f"{tensor.name}.half"
+            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), stored))
+            graph.node.insert(0, helper.make_node("Cast", [stored], [name], to=onnx.TensorProto.FLOAT))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns about its own internals."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,1 @@
+"""The interfaces. They hold no logic that the Python API lacks."""

@@ -1,0 +1,2 @@
+def bench() -> None:
+    """Time a model."""

@@ -1,0 +1,63 @@
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from crowdzoo import CrowdzooError, load
+from crowdzoo.catalogue import find_model
+from crowdzoo.errors import require
+from crowdzoo.serve.commands import options
+from crowdzoo.serve.terminal import print_table, say
+
+_COLUMNS = {
+    "images": "Images",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    **{f"{name}_{px}": f"{title}@{px}" for px in (4, 8) for name, title in (("precision", "P"), ("recall", "R"), ("f1", "F1"))},
+}
+
+
+def evaluate(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="A dataset, or a folder of labelled images.")],
+    model: options.Model = None,
+    split: Annotated[
+        Literal["train", "val", "test"] | None, typer.Option(help="By default test, else val, else all.")
+    ] = None,
+    no_people: Annotated[bool, typer.Option("--no-people", help="Nobody is in any of the images.")] = False,
+    as_json: options.Json = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save per-image results and a predicted-against-true plot.")
+    ] = None,
+    record: Annotated[bool, typer.Option("--record", help="Add the figures to the model's card.")] = False,
+    backend: options.Backend = "auto",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    scale: options.Scale = None,
+) -> None:
+    """Measure counting and localization errors on labelled images."""
+    from crowdzoo.training import evaluation
+    from crowdzoo.training.data.dataset import find_dataset
+
+    if record:
+        require("export", "torch", "onnx")
+        if scale is not None or not find_model(model).path.is_dir():
+            raise CrowdzooError("--record needs a model folder, and the model's own scale")
+    counter = load(model, backend=backend, device=device, precision=precision)
+    dataset = find_dataset(data, nobody=no_people)
+    chosen, samples = evaluation.evaluation_split(dataset, split)
+    which = f"{chosen} images" if dataset.has_splits else "images"
+    say("\n".join([*dataset.describe(), f"Scoring {counter!r} on {len(samples)} {which}."]))
+    scored = evaluation.evaluate(counter, samples, scale=scale, progress=True)
+    if as_json:
+        print(json.dumps({"model": counter.config.name} | scored.to_dict()))
+    else:
+        groups = scored.groups | ({"all": scored.overall} if len(scored.groups) > 1 else {})
+        print_table(["Data", *_COLUMNS.values()], [[n, *(f[key] for key in _COLUMNS)] for n, f in groups.items()])
+    if save:
+        say("Saved {} and {}".format(*scored.save(save)))
+    if record:
+        from crowdzoo.export.folder import record_results
+
+        suffix = f" {chosen}" if dataset.has_splits else ""
+        record_results(find_model(model), {name + suffix: figures for name, figures in scored.groups.items()})

@@ -1,0 +1,1 @@
+"""Datasets, evaluation and training. Only `run` and what it uses need PyTorch."""

@@ -1,0 +1,1 @@
+"""Labelled and unlabelled images, from the files on disk to training crops."""

@@ -1,0 +1,64 @@
+"""Which image a label belongs to."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.images import SUFFIXES
+
+_LABEL_AFFIX = re.compile(r"^gt_|_(ann|gt|points|labels?)$")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds one to each uploaded file
+
+
+class ImageIndex:
+    def __init__(self, images: Iterable[Path]) -> None:
+        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        for image in images:
+            self._by_stem[_key(image.stem)].append(image)
+
+    def named_like(self, label_file: Path) -> list[Path]:
+        """Images for IMG_1.txt, IMG_1.jpg.txt, GT_IMG_1.mat or IMG_1_ann.mat."""
+        return self._named(label_file.stem, _LABEL_AFFIX)
+
+    def find(self, label_file: Path, written_name: str | None) -> Path | None:
+        """The image that a label file names, or else the one that the file is named after."""
+        written = PureWindowsPath(written_name or "")  # it splits at both kinds of slash
+        candidates = self._named(written.name, _UPLOAD_PREFIX) if written_name else self.named_like(label_file)
+        if len(candidates) < 2:
+            return next(iter(candidates), None)
+        place = Path(os.path.normpath(label_file.parent / written.as_posix())) if written_name else label_file
+        if place in candidates:
+            return place
+        ranks = [
+            (_shared(written.parts[::-1], image.parts[::-1]), *closeness(label_file, image))
+            for image in candidates
+        ]
+        nearest = [image for image, rank in zip(candidates, ranks, strict=True) if rank == max(ranks)]
+        if len(nearest) > 1:
+            raise CrowdzooError(f"{label_file}: could belong to {nearest[0]} or {nearest[1]}. Rename one.")
+        return nearest[0]
+
+    def _named(self, name: str, affix: re.Pattern[str]) -> list[Path]:
+        name = _key(name)
+        suffix = Path(name).suffix if Path(name).suffix in SUFFIXES else ""
+        stem = name.removesuffix(suffix)
+        images = self._by_stem.get(stem) or self._by_stem.get(affix.sub("", stem), [])
+        return [image for image in images if image.suffix.lower() == suffix] or images
+
+
+def closeness(label_file: Path, image: Path) -> tuple[int, bool, int]:
+    """Larger is closer: the folders above both, then as in labels/train and images/train."""
+    ours, theirs = label_file.parent.parts, image.parent.parts
+    return _shared(ours, theirs), ours == theirs, _shared(ours[::-1], theirs[::-1])
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    return len(os.path.commonprefix([first, second]))

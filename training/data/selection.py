@@ -1,0 +1,153 @@
+"""Which images a run trains on, with and without labels, and which it validates on."""
+
+import filecmp
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from crowdzoo.errors import CrowdzooError, ImageError
+from crowdzoo.sources import expand
+from crowdzoo.training.data.dataset import Dataset, Sample, read_name_list
+from crowdzoo.training.recipe import DataSettings
+
+
+@dataclass(frozen=True)
+class Selection:
+    labelled: list[Sample]
+    unlabelled: list[Sample]
+    validation: list[Sample]
+    test_copies: list[Sample]
+    """Training images left out for being the same file as a test image."""
+    labelled_by: str = ""
+
+    def describe(self) -> list[str]:
+        lines = [
+            f"Training on {len(self.labelled)} labelled and {len(self.unlabelled)} unlabelled images, "
+            f"validating on {len(self.validation)}."
+        ]
+        return lines + [f"Left out {sample.image}: it is also a test image." for sample in self.test_copies]
+
+    def record(self) -> dict[str, Any]:
+        """For the model's config. Names only: a published model must not give away its owner's folders."""
+        record: dict[str, Any] = {
+            "labelled": dict(Counter(sample.group for sample in self.labelled)),
+            "heads": sum(len(sample.heads) for sample in self.labelled),
+            "unlabelled": dict(Counter(sample.group for sample in self.unlabelled)),
+            "validation": dict(Counter(sample.group for sample in self.validation)),
+            "left_out": [f"{sample.group}/{sample.image.name}" for sample in self.test_copies],
+        }
+        if self.labelled_by:
+            record |= {"labelled_by": self.labelled_by, "labelled_images": [s.image.name for s in self.labelled]}
+        return record
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for samples in (self.labelled, self.unlabelled, self.validation):
+            for sample in samples:
+                digest.update(ascii(sample.image.name).encode())
+                digest.update(b"" if sample.points is None else sample.points.tobytes())
+            digest.update(b"/")
+        return digest.hexdigest()
+
+
+def select(
+    datasets: Sequence[Dataset],
+    settings: DataSettings,
+    seed: int,
+    *,
+    unlabelled: Sequence[str] = (),
+    labelled_list: Path | None = None,
+    validation_list: Path | None = None,
+) -> Selection:
+    """No image of a test or validation split is ever trained on, not even without its labels."""
+    everything = list({s.image.resolve(): s for dataset in datasets for s in dataset.samples}.values())
+    tests = _Copies([sample for sample in everything if sample.split == "test"])
+    test_copies = [sample for sample in everything if sample.split != "test" and sample in tests]
+    usable = [sample for sample in everything if sample.split != "test" and sample not in test_copies]
+    pool = [sample for sample in usable if sample.split == "train" and sample.points is not None]
+    validation = [sample for sample in usable if sample.split == "val" and sample.points is not None]
+
+    listed = _listed(labelled_list, pool, test_copies) if labelled_list else None
+    if validation_list:
+        validation = _listed(validation_list, pool + validation, test_copies)
+    elif not validation:
+        # With a list, from outside it where there is room, so that the run has all of the list's images.
+        spare = _without(pool, listed or [])
+        candidates = spare if len(spare) >= 2 * settings.validation_share * len(pool) else pool
+        validation = _share_of_each_group(candidates, settings.validation_share * len(pool) / max(len(candidates), 1), seed)
+    labelled, labelled_by = _without(pool, validation), ""
+    if listed is not None and labelled_list:
+        labelled, labelled_by = _without(listed, validation), f"the list {labelled_list.name}"
+    elif settings.labelled_share < 1:
+        count = max(1, round(settings.labelled_share * len(pool)))
+        labelled, labelled_by = _shuffled(labelled, seed + 1)[:count], f"a random draw with seed {seed}"
+    if not labelled:
+        found = [line for dataset in datasets for line in dataset.describe()]
+        raise CrowdzooError("\n".join(["Found no labelled training images.", *found]))
+
+    rest = _without([sample for sample in usable if sample.split == "train"], labelled + validation)
+    held_back = _Copies(validation + [sample for sample in everything if sample.split != "train"])
+    others = {s.image.resolve(): replace(s, points=None) for s in rest + _images_in(unlabelled)}
+    others_kept = [sample for sample in others.values() if sample not in held_back]
+    return Selection(labelled, others_kept, validation, test_copies, labelled_by)
+
+
+class _Copies:
+    """Tells whether an image is, byte for byte, one of these."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._by_size: dict[int, list[Path]] = defaultdict(list)
+        for sample in samples:
+            self._by_size[sample.image.stat().st_size].append(sample.image)
+
+    def __contains__(self, sample: Sample) -> bool:
+        alike = self._by_size.get(sample.image.stat().st_size, [])
+        return sample.image in alike or any(filecmp.cmp(sample.image, other, shallow=False) for other in alike)
+
+
+def _images_in(sources: Sequence[str]) -> list[Sample]:
+    samples = []
+    for found in expand(sources):
+        if isinstance(found, ImageError):
+            raise found
+        image = Path(str(found))
+        samples.append(Sample(image, None, group="/".join(image.resolve().parent.parts[-1:])))
+    return samples
+
+
+def _without(samples: Sequence[Sample], others: Sequence[Sample]) -> list[Sample]:
+    unwanted = set(others)
+    return [sample for sample in samples if sample not in unwanted]
+
+
+def _shuffled(samples: Sequence[Sample], seed: int) -> list[Sample]:
+    """By a hash of each name, so that the order holds on any machine and as images are added."""
+    return sorted(samples, key=lambda s: hashlib.sha256(ascii((seed, s.image.name)).encode()).digest())
+
+
+def _share_of_each_group(samples: Sequence[Sample], share: float, seed: int) -> list[Sample]:
+    groups: dict[str, list[Sample]] = defaultdict(list)
+    for sample in _shuffled(samples, seed):
+        groups[sample.group].append(sample)
+    if not share:
+        return []
+    return [s for group in groups.values() for s in group[: min(max(1, round(share * len(group))), len(group) - 1)]]
+
+
+def _listed(file: Path, samples: Sequence[Sample], left_out: Sequence[Sample]) -> list[Sample]:
+    names = set(read_name_list(file))
+    chosen = [sample for sample in samples if sample.image.stem in names]
+    found = Counter(sample.image.stem for sample in chosen)
+    if missing := sorted(names - set(found) - {sample.image.stem for sample in left_out}):
+        raise CrowdzooError(
+            f"{file} names {len(missing)} images that are not among the labelled training images, "
+            f"such as {missing[0]}"
+        )
+    if not chosen:
+        raise CrowdzooError(f"{file} names no images")
+    if len(found) < len(chosen):
+        raise CrowdzooError(f"{file}: several images are called {found.most_common(1)[0][0]}. Give --data one dataset.")
+    return chosen

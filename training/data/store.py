@@ -1,0 +1,34 @@
+"""Training images, decoded once and kept where the crops are cut."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crowdzoo.images import Pixels
+from crowdzoo.training.data.marks import Points
+
+
+class ImageStore:
+    """On the GPU if they take under half of its free memory, else in a file that the system pages in."""
+
+    def __init__(self, images: Iterable[tuple[Pixels, Points]], device: torch.device, scratch: Path) -> None:
+        self.points: list[Points] = []
+        shapes = []
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            for pixels, points in images:
+                file.write(np.ascontiguousarray(pixels).data)
+                shapes.append(pixels.shape)
+                self.points.append(points)
+            file.flush()
+            everything = torch.from_numpy(np.memmap(file, np.uint8, "c"))
+        if device.type == "cuda" and everything.numel() < torch.cuda.mem_get_info(device)[0] / 2:
+            everything = everything.to(device)
+        parts = everything.split([int(np.prod(shape)) for shape in shapes])
+        self.images: list[Tensor] = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def __len__(self) -> int:
+        return len(self.images)

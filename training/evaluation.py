@@ -1,0 +1,104 @@
+"""Score a model on labelled images, through the same predictor that users call."""
+
+import csv
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.images import Picture
+from crowdzoo.model import Model
+from crowdzoo.sinks import as_spreadsheet_text
+from crowdzoo.files import create_new
+from crowdzoo.training.data.dataset import Dataset, Sample, Split, find_dataset
+from crowdzoo.training.metrics import RADII, ImageScore, count_matches, summarise
+
+_CHECKED_IMAGES = 30
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: list[ImageScore]
+
+    @property
+    def overall(self) -> dict[str, Any]:
+        return summarise(self.scores)
+
+    @property
+    def groups(self) -> dict[str, dict[str, Any]]:
+        return {name: summarise(scores) for name, scores in self._by_group().items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.overall | {"groups": self.groups, "per_image": [asdict(score) for score in self.scores]}
+
+    def save(self, folder: Path) -> tuple[Path, Path]:
+        """Write the per-image table and the predicted-against-true plot, under names not yet taken."""
+        table, plot = create_new(folder, "per-image", ".csv"), create_new(folder, "counts", ".png")
+        with table.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
+            rows = csv.writer(stream)
+            rows.writerow(["source", "true_count", "count", "error", *(f"matched_{r}" for r in RADII)])
+            for s in self.scores:
+                counts = (s.true_count, s.count, s.count - s.true_count, *s.matched.values())
+                rows.writerow([as_spreadsheet_text(s.source), *counts])
+        self._plot(plot)
+        return table, plot
+
+    def _by_group(self) -> dict[str, list[ImageScore]]:
+        groups: dict[str, list[ImageScore]] = {}
+        for score in self.scores:
+            groups.setdefault(score.group, []).append(score)
+        return groups
+
+    def _plot(self, file: Path) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(6, 6), dpi=150, layout="constrained")
+        axes = figure.subplots()
+        top = 1.05 * max(1, *(max(score.count, score.true_count) for score in self.scores))
+        axes.plot([0, top], [0, top], color="0.6", linewidth=1, zorder=1)
+        for name, scores in self._by_group().items():
+            label = f"{name}: MAE {summarise(scores)['mae']:.1f}".replace("$", r"\$")
+            true, predicted = [s.true_count for s in scores], [s.count for s in scores]
+            axes.scatter(true, predicted, s=16, alpha=0.65, linewidths=0, label=label, clip_on=False)
+        axes.set(xlabel="True count", ylabel="Predicted count", xlim=(0, top), ylim=(0, top), aspect="equal")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.92")
+        axes.set_axisbelow(True)
+        axes.legend(frameon=False, loc="upper left")
+        figure.savefig(file)
+
+
+def evaluation_split(dataset: Dataset, wanted: Split | None = None) -> tuple[Split, list[Sample]]:
+    """The test split where it has labels, else the validation split, else every labelled image."""
+    choices: Iterable[Split] = [wanted] if wanted else ["test", "val", "train"]
+    for split in choices:
+        if samples := dataset.labelled(split):
+            return split, samples
+    raise CrowdzooError("\n".join([f"Found no labelled {wanted + ' ' if wanted else ''}images.", *dataset.describe()]))
+
+
+def pictures_for_checks(root: Path) -> list[tuple[Picture, int | None]]:
+    """A folder's validation images, else its training images, with their counts where labelled."""
+    dataset = find_dataset(root)
+    samples = dataset.labelled("val") or [sample for sample in dataset.samples if sample.split == "train"]
+    if not samples:
+        raise CrowdzooError(f"{root} has only a test split, which must not decide a setting")
+    spread = samples[:: math.ceil(len(samples) / _CHECKED_IMAGES)]
+    return [(sample.open(), None if sample.points is None else len(sample.points)) for sample in spread]
+
+
+def evaluate(
+    model: Model, samples: Sequence[Sample], *, scale: float | None = None, progress: bool = False
+) -> Evaluation:
+    """An unreadable image stops it, because a figure over fewer images would pass for the real one."""
+    results = model.stream((sample.open() for sample in samples), scale=scale)
+    bar = tqdm(results, total=len(samples), unit="image", leave=False, disable=None if progress else True)
+    scores = []
+    for sample, result in zip(samples, bar, strict=True):
+        matched = {radius: count_matches(result.points, sample.heads, radius) for radius in RADII}
+        scores.append(ImageScore(str(sample.image), sample.group, len(sample.heads), result.count, matched))
+    return Evaluation(scores)

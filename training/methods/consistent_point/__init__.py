@@ -1,0 +1,136 @@
+"""Consistent-Point (arXiv 2503.12441). With no unlabelled images it is P2PNet's supervised training."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.nets import CountingNetwork
+from crowdzoo.nets.p2pnet import P2PNet, Proposals
+from crowdzoo.records import read_record
+from crowdzoo.training.data.crops import Heads, recolour
+from crowdzoo.training.methods.base import Method, Step, move_towards
+from crowdzoo.training.methods.consistent_point import losses
+from crowdzoo.training.methods.consistent_point.matching import match
+from crowdzoo.training.methods.consistent_point.pseudo_points import pseudo_points
+from crowdzoo.training.recipe import require_within
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are the papers'."""
+
+    name: str
+    distance_weight: float = 0.05
+    match_window: int = 32
+    """Anchors a side that a head may be matched to. 32 is all of a 128-pixel crop; 0 is scipy's dense solver."""
+    background_weight: float = 0.5
+    location_weight: float = 2e-4
+    count_weight: float = 1.0
+    cell_weight: float = 0.0
+    unlabelled_weight: float = 0.1
+    """0 trains on the labelled images only."""
+    framework: Literal["mean-teacher", "cross-pseudo"] = "mean-teacher"
+    neighbours: Literal[0, 4, 16] = 4
+    """Position Aggregation's K."""
+    calibrate: bool = True
+    """Instance-wise Uncertainty Calibration."""
+    burn_in: float = 0.011
+    """The first share of the run, which uses no unlabelled images."""
+    teacher_decay: Literal["epoch"] | float = "epoch"
+    """Per step, or once an epoch at min((epoch / 100) ^ 0.4, 0.99)."""
+    student_colour: float = 0.0
+    """The student alone sees its unlabelled crops recoloured by up to this share."""
+
+    def __post_init__(self) -> None:
+        require_within(self, 0, 1, "burn_in", "student_colour")
+        require_within(self, 0, 1e6, "distance_weight", "match_window", "background_weight", "location_weight")
+        require_within(self, 0, 1e6, "count_weight", "cell_weight", "unlabelled_weight")
+        if self.teacher_decay != "epoch":
+            require_within(self, 0, 1, "teacher_decay")
+
+
+class ConsistentPoint(Method):
+    network: P2PNet
+    partner: P2PNet
+    """The teacher, or the second network of cross pseudo supervision."""
+
+    def __init__(self, table: dict[str, Any], make_network: Callable[[], CountingNetwork]) -> None:
+        super().__init__(table, make_network)
+        self.settings = read_record(Settings, table, "method")
+        self._crossed = self.settings.framework == "cross-pseudo"
+        network = make_network()
+        partner = make_network() if self._crossed else copy.deepcopy(network).requires_grad_(False)
+        if not isinstance(network, P2PNet) or not isinstance(partner, P2PNet):
+            raise CrowdzooError("Consistent-Point trains networks of the p2pnet family only")
+        self.network, self.partner = network, partner
+
+    def forward(self, step: Step) -> dict[str, Tensor]:
+        students = [self.network, self.partner] if self._crossed else [self.network]
+        images, heads = step.labelled_crops()
+        parts = [self._losses(_propose(student, images, step), heads) for student in students]
+        figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
+        if step.unlabelled and self.settings.unlabelled_weight and step.progress >= self.settings.burn_in:
+            images = step.unlabelled.draw(step.batch_number, step.rng).images
+            loss, per_crop = self._unlabelled_loss(students, images, step)
+            figures |= {"unlabelled": loss, "pseudo_points": per_crop}
+            figures["loss"] = figures["loss"] + self.settings.unlabelled_weight * loss
+        return figures
+
+    def after_step(self, step: Step) -> None:
+        if self._crossed:
+            return
+        decay = self.settings.teacher_decay
+        epoch, place = divmod(step.index, step.steps_per_epoch)
+        if decay != "epoch":
+            move_towards(self.partner, self.network, min(float(decay), step.index / (step.index + 10)))
+        elif place == step.steps_per_epoch - 1:
+            move_towards(self.partner, self.network, min((epoch / 100) ** 0.4, 0.99))
+
+    def describe(self, semi_supervised: bool) -> str:
+        settings = self.settings
+        if not semi_supervised:
+            return "Supervised, with P2PNet's one-to-one matching. No unlabelled image was used."
+        return (
+            f"Consistent-Point ({settings.framework}, Position Aggregation with K = {settings.neighbours}, "
+            f"{'with' if settings.calibrate else 'without'} uncertainty calibration), "
+            f"after a supervised first {settings.burn_in:.0%} of the run."
+        )
+
+    def _unlabelled_loss(self, students: list[P2PNet], images: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+        settings = self.settings
+        view = recolour(images, settings.student_colour, settings.student_colour / 2, step.rng)
+        answers = [_propose(student, view, step) for student in students]
+        total = torch.zeros((), device=images.device)
+        with torch.no_grad():
+            teachers = answers[::-1] if self._crossed else [_propose(self.partner.eval(), images, step)]
+            targets = [pseudo_points(teacher, settings.neighbours) for teacher in teachers]
+        for answer, teacher, (heads, weights) in zip(answers, teachers, targets, strict=True):
+            density = None if teacher.density is None else teacher.density.detach()
+            total = total + self._losses(answer, heads, weights if settings.calibrate else None, density)["loss"]
+        return total, torch.full_like(total, len(targets[0][1]) / len(images))
+
+    def _losses(
+        self, proposals: Proposals, heads: Heads, weights: Tensor | None = None, density: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        settings = self.settings
+        matches = match(proposals, heads, settings.distance_weight, settings.match_window)
+        figures = {
+            "classification": losses.classification_loss(proposals, matches, settings.background_weight, weights),
+            "location": losses.location_loss(proposals, matches, heads),
+        }
+        loss = figures["classification"] + settings.location_weight * figures["location"]
+        if proposals.density is not None:
+            target = losses.heads_per_cell(heads, proposals.density) if density is None else density
+            figures["count"] = losses.count_loss(proposals.density, target, settings.cell_weight)
+            loss = loss + settings.count_weight * figures["count"]
+        return figures | {"loss": loss}
+
+
+def _propose(network: P2PNet, images: Tensor, step: Step) -> Proposals:
+    with step.autocast():
+        return network.propose(images)

@@ -1,0 +1,54 @@
+"""P2PNet's two losses, and the compact head's count loss."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from crowdzoo.config import STRIDE
+from crowdzoo.nets.p2pnet import Proposals
+from crowdzoo.training.data.crops import Heads
+from crowdzoo.training.methods.consistent_point.matching import Matches
+
+_BLOCK_CELLS = 4
+
+
+def classification_loss(
+    proposals: Proposals, matches: Matches, background: float | Tensor, head_weights: Tensor | None = None
+) -> Tensor:
+    """-(1/M) [ sum over matched of w ln c + background x sum over the rest of ln(1 - c) ]."""
+    logits = proposals.logits.flatten()
+    targets = torch.zeros_like(logits).index_fill_(0, matches.proposal, 1)
+    weights = (torch.ones_like(proposals.logits) * background).flatten()
+    weights[matches.proposal] = targets[matches.proposal] if head_weights is None else head_weights[matches.head]
+    return functional.binary_cross_entropy_with_logits(logits, targets, weights)
+
+
+def location_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tensor:
+    """The mean squared distance, in pixels, from a head to its proposal."""
+    errors = proposals.points.flatten(0, 1)[matches.proposal] - heads.points[matches.head]
+    return errors.square().sum() / max(len(errors), 1)
+
+
+def count_loss(density: Tensor, target: Tensor, cell_weight: float) -> Tensor:
+    """Poisson deviance per cell, of overlapping 32-pixel blocks and of the cells themselves."""
+    blocks = (
+        functional.avg_pool2d(cells[:, None], _BLOCK_CELLS, _BLOCK_CELLS // 2, divisor_override=1)
+        for cells in (density, target)
+    )
+    return _deviance(*blocks) / _BLOCK_CELLS**2 + cell_weight * _deviance(density, target)
+
+
+def heads_per_cell(heads: Heads, like: Tensor) -> Tensor:
+    """Each head shared among the four nearest cells, so that a one-pixel shift changes little."""
+    _, rows, columns = like.shape
+    position = heads.points / STRIDE - 0.5
+    x, y = position[:, 0].clamp(0, columns - 1), position[:, 1].clamp(0, rows - 1)
+    cells = torch.zeros(like.numel(), device=like.device)
+    for column, across in ((x.floor(), 1 - x.frac()), (x.ceil(), x.frac())):
+        for row, down in ((y.floor(), 1 - y.frac()), (y.ceil(), y.frac())):
+            cells.index_add_(0, (heads.crop * rows + row.long()) * columns + column.long(), across * down)
+    return cells.view(like.shape)
+
+
+def _deviance(predicted: Tensor, true: Tensor) -> Tensor:
+    return (predicted - true + torch.xlogy(true, true) - true * (predicted + 1e-6).log()).mean()

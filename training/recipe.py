@@ -1,0 +1,183 @@
+"""Recipes: everything about a training run except its data, as TOML."""
+
+import difflib
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from crowdzoo.catalogue import PAPER_MODELS
+from crowdzoo.config import Resolution
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.records import read_record
+
+_FOLDER = Path(__file__).parent / "recipes"
+
+
+def require_within(record: object, low: float, high: float, *names: str) -> None:
+    for name in names:
+        value = getattr(record, name)
+        if not all(low <= item <= high for item in (value if isinstance(value, tuple) else (value,))):
+            raise ValueError(f"{name} must be between {low:g} and {high:g}, not {value}")
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    validation_share: float = 0.1
+    """Of the labelled training images, held out where the dataset has no validation split."""
+    labelled_share: float = 1.0
+    """The other training images lose their labels."""
+    max_side: int = 0
+    """Larger images are shrunk to this long side. 0 leaves them."""
+    favour_crowds: bool = False
+    """Draw an image in proportion to the square root of its count, instead of each in turn."""
+    drawn_share: float = 0.0
+    """Of the labelled crops, taken from drawn scenes."""
+    benchmark: str = ""
+    benchmark_images: int = 0
+    """With `benchmark`: the size of its training split, which tells a run on other data apart."""
+
+    def __post_init__(self) -> None:
+        require_within(self, 0, 0.9, "validation_share", "drawn_share")
+        require_within(self, 0.001, 1, "labelled_share")
+        require_within(self, 0, 65_500, "max_side")
+
+
+@dataclass(frozen=True)
+class CropSettings:
+    size: int = 128
+    images: int = 8
+    per_image: int = 1
+    scale: tuple[float, float] = (0.7, 1.3)
+    wide_scale: tuple[float, float] = (0.4, 3.0)
+    wide_share: float = 0.0
+    """Of the images, scaled log-uniformly over `wide_scale` instead."""
+    around_head_share: float = 0.0
+    """Of the crops, placed so that they hold a randomly chosen head."""
+    colour: float = 0.0
+    """Brightness, contrast and saturation change by up to this share."""
+    grey_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.size < 32 or self.size % 32:
+            raise ValueError("size must be a multiple of 32")
+        require_within(self, 1, 4096, "images", "per_image")
+        require_within(self, 0.05, 20, "scale", "wide_scale")
+        require_within(self, 0, 1, "wide_share", "around_head_share", "colour", "grey_share")
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    kind: Literal["adam", "muon"] = "adam"
+    rate: float = 1e-4
+    backbone_rate: float = 1e-5
+    weight_decay: float = 0.0
+    clip: float = 0.1
+    frozen: tuple[str, ...] = ()
+    """Layers, by the start of their names, that keep their weights and statistics."""
+
+    def __post_init__(self) -> None:
+        require_within(self, 0, 1e9, "rate", "backbone_rate", "weight_decay", "clip")
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    steps: int = 0
+    epochs: int = 0
+    """Used where `steps` is 0. An epoch is a pass over the unlabelled images, or else the labelled ones."""
+    warmup_steps: int = 0
+    decay_share: float = 0.0
+    """The learning rate falls to zero over this last share of the run."""
+    average_decay: float = 0.0
+    """The model is a moving average of the weights. 0 takes the weights as they are."""
+    validations: int = 10
+    keep: Literal["best", "last"] = "best"
+    """By validation MAE."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    checkpoint_seconds: float = 30.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.steps < 1 and self.epochs < 1:
+            raise ValueError("steps or epochs must be positive")
+        require_within(self, 0, 1, "decay_share", "average_decay")
+        require_within(self, 0, 2**31, "steps", "warmup_steps", "validations", "checkpoint_seconds", "seed")
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    description: str = ""
+    terms: str = "The terms of the images that it was trained on apply to these weights."
+    resolution: Resolution = "native"
+    tile: int = 1408
+    storage: Literal["fp32", "fp16"] = "fp32"
+    imagenet: bool = True
+    """Start the backbone from ImageNet weights."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    network: dict[str, Any]
+    method: dict[str, Any]
+    """`name` picks the method; the other keys are its settings."""
+    schedule: ScheduleSettings
+    model: ModelSettings = field(default_factory=ModelSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    crops: CropSettings = field(default_factory=CropSettings)
+    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+
+
+def recipe_names() -> list[str]:
+    return sorted({file.stem for file in _FOLDER.glob("[!_]*.toml")} | set(PAPER_MODELS))
+
+
+def load_recipe(recipe: str, overrides: Sequence[str] = (), *, adapting: bool = False) -> Recipe:
+    """A recipe's name or file. Each override is `section.key=value`, with the value in TOML."""
+    table = _read(recipe, ())
+    adaptation = table.pop("adaptation", {})
+    if adapting:
+        table = _merged(table, adaptation)
+    for override in overrides:
+        table = _merged(table, _parse_override(override))
+    return read_record(Recipe, table | {"name": Path(recipe).name.removesuffix(".toml")}, recipe)
+
+
+def _read(recipe: str, chain: tuple[str, ...]) -> dict[str, Any]:
+    if recipe in chain:
+        raise CrowdzooError(f"{recipe} extends itself")
+    if recipe in PAPER_MODELS and recipe.endswith(("-5", "-10")):
+        base, _, per_cent = recipe.rpartition("-")
+        return _merged(_read(base, chain), {"data": {"labelled_share": int(per_cent) / 100}})
+    file = Path(recipe) if recipe.endswith(".toml") else _FOLDER / f"{recipe}.toml"
+    if not file.is_file():
+        close = difflib.get_close_matches(recipe, recipe_names(), n=1)
+        advice = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(recipe_names())}"
+        raise CrowdzooError(f"{recipe} is not a recipe's name or a .toml file. {advice}")
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise CrowdzooError(f"{file} is not valid UTF-8 TOML: {error}") from error
+    if not (parent := str(table.pop("extends", ""))):
+        return table
+    parent = str((file.parent / parent).resolve()) if parent.endswith(".toml") else parent
+    return _merged(_read(parent, (*chain, recipe)), table)
+
+
+def _parse_override(override: str) -> dict[str, Any]:
+    key, _, value = override.partition("=")
+    for spelling in (value, f"'{value.strip()}'"):  # a shell takes the quotes off a word
+        try:
+            return tomllib.loads(f"{key}={spelling}") if value else tomllib.loads(key)
+        except tomllib.TOMLDecodeError:
+            continue
+    raise CrowdzooError(f"Cannot read the setting {override!r}. Write it like schedule.steps=2000")
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_tables else value
+    return merged

@@ -1,0 +1,237 @@
+"""A whole training run: from folders of images to a model folder."""
+
+import ctypes
+import platform
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from crowdzoo.backends.torch import TorchBackend
+from crowdzoo.catalogue import PAPER_MODELS, find_model, install_folder
+from crowdzoo.config import ModelConfig
+from crowdzoo.errors import CrowdzooError, ImageError
+from crowdzoo.export.folder import MODEL_FILES, can_export, complete_folder, record_results, write_folder
+from crowdzoo.model import Model, load
+from crowdzoo.nets import CountingNetwork, build_network, load_network
+from crowdzoo.stored import StoredModel
+from crowdzoo.training import journal
+from crowdzoo.training.data.dataset import Dataset, find_dataset
+from crowdzoo.training.data.samplers import build_samplers
+from crowdzoo.training.data.selection import Selection, select
+from crowdzoo.training.evaluation import evaluate
+from crowdzoo.training.identity import Identity
+from crowdzoo.training.loop import DivergedError, Loop
+from crowdzoo.training.methods import find_method
+from crowdzoo.training.processes import Processes, join_processes
+from crowdzoo.training.recipe import Recipe, load_recipe
+
+Say = Callable[[str], object]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The options of `crowdzoo train`, under the same names."""
+
+    recipe: str
+    data: Sequence[Path]
+    unlabeled: Sequence[str] = ()
+    no_people: Sequence[Path] = ()
+    labeled_list: Path | None = None
+    validation_list: Path | None = None
+    start_from: str | Path | None = None
+    minutes: float | None = None
+    resume: bool = False
+    out: Path | None = None
+    name: str | None = None
+    settings: Sequence[str] = ()
+    device: str = "auto"
+
+
+def train(run: Run, say: Say = lambda line: None) -> Path:
+    """Train, and return the model folder. `say` receives each line of the report."""
+    recipe = load_recipe(run.recipe, run.settings, adapting=run.start_from is not None)
+    if run.minutes is not None and not 0 < run.minutes < 1e6:
+        raise CrowdzooError(f"--minutes must be positive, not {run.minutes}")
+    if run.name:
+        install_folder(run.name)  # refuse a bad name before the hours of training
+    folder = Path(run.out or Path("runs", run.name or recipe.name))
+    _keep_freed_memory()
+    with join_processes(run.device) as processes:
+        _Training(run, recipe, folder, processes, say if processes.is_main else lambda line: None).carry_out()
+    return folder
+
+
+class _Training:
+    def __init__(self, run: Run, recipe: Recipe, folder: Path, processes: Processes, say: Say) -> None:
+        self._run, self._recipe, self._folder, self._processes, self._say = run, recipe, folder, processes, say
+        self._logs = folder / journal.FOLDER
+        self._checkpoint = processes.from_main(self._read_checkpoint() if processes.is_main else None)
+        self._start = find_model(run.start_from) if run.start_from is not None else None
+        self._datasets = [find_dataset(Path(root)) for root in run.data]
+        self._datasets += [find_dataset(Path(root), nobody=True) for root in run.no_people]
+        self._selection = self._select(self._datasets)
+
+    def carry_out(self) -> None:
+        loop = self._build_loop()
+        identity = Identity.of(self._recipe, self._selection)
+        if self._checkpoint:
+            identity = Identity(**self._checkpoint["identity"]).continued_as(identity, self._checkpoint["state"]["step"])
+            loop.restore(self._checkpoint)
+            self._say(f"Resuming after step {loop.state.step}.")
+        loop.limit_minutes(self._run.minutes)
+        is_main = self._processes.is_main
+        log = journal.Journal(self._logs, self._checkpoint) if is_main else None
+        try:
+            with closing(log) if log else nullcontext():
+                network = loop.run(log, self._validate if self._selection.validation else None, asdict(identity))
+        except DivergedError as error:
+            checkpoint = self._logs / journal.CHECKPOINT_FILE
+            kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
+            raise DivergedError(f"{error}{kept} Try --resume with a lower --set optimizer.rate=...") from None
+        if is_main:
+            self._write_model(network.cpu(), loop, identity.changes)
+
+    def _read_checkpoint(self) -> dict[str, Any] | None:
+        checkpoint = self._logs / journal.CHECKPOINT_FILE
+        if checkpoint.exists():
+            if not self._run.resume:
+                raise CrowdzooError(f"{self._folder} holds a run. Add --resume to go on, or choose another --out.")
+            return journal.read_checkpoint(checkpoint)
+        if taken := [name for name in MODEL_FILES if (self._folder / name).exists()]:
+            raise CrowdzooError(f"{self._folder} already has a {taken[0]}. Choose another --out.")
+        return None
+
+    def _select(self, datasets: list[Dataset]) -> Selection:
+        run, recipe = self._run, self._recipe
+        selection = select(
+            datasets,
+            recipe.data,
+            recipe.schedule.seed,
+            unlabelled=run.unlabeled,
+            labelled_list=run.labeled_list,
+            validation_list=run.validation_list,
+        )
+        for line in [*(line for dataset in datasets for line in dataset.describe()), *selection.describe()]:
+            self._say(line)
+        for sample in selection.validation:
+            sample.open().pixels(0.125)  # a damaged one should stop the run now, not at the first validation
+        return selection
+
+    def _build_loop(self) -> Loop:
+        recipe, selection, processes = self._recipe, self._selection, self._processes
+        torch.manual_seed(recipe.schedule.seed)
+        method = find_method(recipe.method)(recipe.method, self._make_network)
+        self._logs.mkdir(parents=True, exist_ok=True)
+        samplers = build_samplers(selection, recipe, processes.device, self._logs)
+        return Loop(recipe, method, *samplers, processes, len(selection.unlabelled or selection.labelled))
+
+    def _make_network(self) -> CountingNetwork:
+        if self._start:
+            return load_network(self._start)
+        return build_network(self._recipe.network, imagenet=self._recipe.model.imagenet and not self._checkpoint)
+
+    def _config(self, network: CountingNetwork) -> ModelConfig:
+        model, run = self._recipe.model, self._run
+        # A model's size for its pictures follows from how it was trained, and its tiles from its network.
+        tile = self._start.config.tile if self._start else model.tile
+        name = run.name or (self._folder.resolve().name if run.out else self._recipe.name)
+        terms = f"{self._start.config.terms} {model.terms}".strip() if self._start else model.terms
+        return ModelConfig(name, network.architecture(), model.resolution, tile, description=model.description, terms=terms)
+
+    def _validate(self, network: CountingNetwork) -> dict[str, Any]:
+        model = Model(self._config(network), TorchBackend(network, str(self._processes.device)))
+        try:
+            return evaluate(model, self._selection.validation).overall
+        except ImageError as error:
+            raise DivergedError(f"Training diverged: {error.reason}.") from error
+
+    def _write_model(self, network: CountingNetwork, loop: Loop, changes: list[str]) -> None:
+        shortfall = self._shortfall(loop)
+        config = replace(self._config(network), training=self._record(loop) | {"changes": changes})
+        if shortfall and self._recipe.name in PAPER_MODELS:
+            config = replace(config, description=f"The recipe {self._recipe.name}, but {shortfall}.")
+        model = write_folder(self._folder, network, config, half=self._recipe.model.storage == "fp16")
+        validation = self._selection.validation
+        if can_export():
+            model = complete_folder(model, [(sample.open(), len(sample.heads)) for sample in validation])
+        else:
+            self._say(f"ONNX is not installed. Finish elsewhere with: crowdzoo export --model {self._folder}")
+        if validation:
+            after = evaluate(load(self._folder), validation)
+            record_results(model, {f"{group} validation": figures for group, figures in after.groups.items()})
+            report = f"MAE {after.overall['mae']:.2f}"
+            if self._start:
+                report = f"MAE {evaluate(load(self._start.path), validation).overall['mae']:.2f} before, {after.overall['mae']:.2f} after"
+            self._say(f"On {len(validation)} held-out images: {report}.")
+        self._install(shortfall)
+
+    def _shortfall(self, loop: Loop) -> str:
+        """How this run differs from what its recipe's name promises."""
+        data = self._recipe.data
+        found = sum(len(dataset.labelled("train")) for dataset in self._datasets)
+        if data.benchmark and found != data.benchmark_images:
+            return f"on {found} training images, not the {data.benchmark_images} of {data.benchmark}"
+        if self._start or self._run.unlabeled or self._recipe != load_recipe(self._recipe.name if self._recipe.name in PAPER_MODELS else self._run.recipe):
+            return "with changed settings"
+        if self._run.labeled_list and abs(len(self._selection.labelled) / found - data.labelled_share) > 0.25 * data.labelled_share:
+            return f"with {len(self._selection.labelled)} labelled images of {found}"
+        return f"cut short at step {loop.state.step} of {loop.total_steps}" if loop.state.step < loop.total_steps else ""
+
+    def _record(self, loop: Loop) -> dict[str, Any]:
+        recipe, state, processes = self._recipe, loop.state, self._processes
+        device = processes.device
+        pretrained = f"ImageNet weights ({recipe.network.get('backbone')})" if recipe.model.imagenet else "random weights"
+        return {
+            "method": loop.method.describe(bool(self._selection.unlabelled)),
+            "started_from": self._start.config.name if self._start else pretrained,
+            "data": self._selection.record(),
+            "steps": state.step,
+            "planned_steps": loop.total_steps,
+            "kept_step": state.best_step or state.step,
+            "minutes": round(state.seconds / 60, 1),
+            "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} thread(s)",
+            "processes": processes.count,
+            "precision": loop.precision,
+            "recipe": asdict(recipe),
+        }
+
+    def _install(self, shortfall: str) -> None:
+        name, recipe = self._run.name, self._recipe.name
+        if not name and recipe in PAPER_MODELS:
+            if shortfall:
+                self._say(f"Not installed as {recipe}: this run was {shortfall}. --resume --name {recipe} installs it.")
+            else:
+                name = recipe
+        if name:
+            _install(StoredModel.from_folder(self._folder), name, self._say)
+        self._say(f"Count with it: crowdzoo predict PHOTO --model {name or self._folder}")
+
+
+def _install(model: StoredModel, name: str, say: Say) -> None:
+    target = install_folder(name)
+    if target.exists() and target.samefile(model.path):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staged = Path(tempfile.mkdtemp(prefix=f".{name}-", dir=target.parent))
+    for file in MODEL_FILES:
+        if (model.path / file).exists():
+            shutil.copy(model.path / file, staged)
+    if target.exists():
+        kept = target.rename(staged.with_name(f"{staged.name}-replaced"))
+        say(f"The model that had this name is kept in {kept}")
+    staged.rename(target)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and faulting them in again costs a fifth of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**30)
+        libc.mallopt(trim_threshold, 2**31 - 1)

@@ -1,0 +1,94 @@
+"""OpenVINO on the CPU: the fastest path on x86-64."""
+
+import functools
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crowdzoo.backends import HEAD_TENSOR, Outputs
+from crowdzoo.backends.quiet import import_openvino
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.stored import StoredModel
+
+ov = import_openvino()
+
+_TYPES = {"fp32": ov.Type.f32, "bf16": ov.Type.bf16, "fp16": ov.Type.f16}
+# Kernels are kept per image size. The default, 5000, lets a folder of mixed sizes fill the memory.
+_CACHED_KERNELS = 256
+
+
+class OpenVinoBackend:
+    name = "openvino"
+    device = "cpu"
+
+    def __init__(self, file: Path, precision: str) -> None:
+        self.precision = precision
+        # Two programs, so that pixel coordinates and sums stay float32 whatever the network runs in.
+        network, decoder = _split_at_head(_read(file), file)
+        self._network = _compile(network, precision).create_infer_request()
+        self._decoder = _compile(decoder, "fp32").create_infer_request()
+        self._names = [result.get_friendly_name().split("/")[0] for result in decoder.get_results()]
+        self._lock = threading.Lock()
+
+    def run(self, images: NDArray[np.uint8]) -> Outputs:
+        images = np.ascontiguousarray(images)
+        with self._lock:
+            head = self._network.infer([images], share_inputs=True, share_outputs=True)[0]
+            outputs = self._decoder.infer([head, images], share_inputs=True)
+        return dict(zip(self._names, outputs.values(), strict=True))
+
+
+def open_model(model: StoredModel, device: str, precision: str) -> OpenVinoBackend:
+    if precision == "auto":
+        preferred = _core().get_property("CPU", "INFERENCE_PRECISION_HINT")
+        precision = next((name for name in model.config.precisions if _TYPES.get(name) == preferred), "fp32")
+    native = [name.lower() for name in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")]
+    if precision not in _TYPES:
+        raise CrowdzooError(f"{model.config.name} has no {precision} weights")
+    if precision not in native:
+        raise CrowdzooError(f"This processor has no {precision} arithmetic. Use precision auto or fp32.")
+    return OpenVinoBackend(model.require_onnx(), precision)
+
+
+def read_metadata(file: Path) -> dict[str, str]:
+    graph = _read(file)
+    if not graph.has_rt_info("framework"):
+        return {}
+    return {key: value.astype(str) for key, value in graph.get_rt_info()["framework"].items()}
+
+
+@functools.cache
+def _core() -> Any:
+    return ov.Core()
+
+
+def _read(file: Path) -> Any:
+    try:
+        # From bytes: given a path, OpenVINO tries every other framework's reader on a damaged file.
+        return _core().read_model(file.read_bytes())
+    except RuntimeError as error:
+        raise CrowdzooError(f"{file} is damaged, or is not an ONNX model") from error
+
+
+def _split_at_head(graph: Any, file: Path) -> tuple[Any, Any]:
+    outputs = (output for node in graph.get_ops() for output in node.outputs())
+    head = next((output for output in outputs if HEAD_TENSOR in output.get_names()), None)
+    if head is None:
+        raise CrowdzooError(f"{file} was not exported by crowdzoo: it has no {HEAD_TENSOR!r} tensor")
+    handover = ov.opset13.parameter(head.get_partial_shape(), ov.Type.f32)
+    for consumer in head.get_target_inputs():
+        consumer.replace_source_output(handover.output(0))
+    image = graph.get_parameters()
+    return ov.Model([head], image).clone(), ov.Model(graph.get_results(), [handover, *image]).clone()
+
+
+def _compile(graph: Any, precision: str) -> Any:
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": _TYPES[precision],
+        "CPU_RUNTIME_CACHE_CAPACITY": _CACHED_KERNELS,
+    }
+    return _core().compile_model(graph, "CPU", settings)

@@ -1,0 +1,89 @@
+"""Model names, and where their weights are."""
+
+import difflib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from crowdzoo.config import ModelConfig
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.stored import CONFIG_FILE, StoredModel
+
+DEFAULT_MODEL = "consistent-point-nano"
+PAPER_MODELS = tuple(
+    f"consistent-point-{dataset}{labelled}"
+    for dataset in ("sha", "shb", "qnrf", "jhu", "nwpu")
+    for labelled in ("", "-5", "-10")
+)
+_BUNDLED = Path(__file__).parent / "weights"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    status: Literal["bundled", "installed", "no weights"]
+    folder: Path | None = None
+
+    @property
+    def config(self) -> ModelConfig | None:
+        return StoredModel.from_folder(self.folder).config if self.folder else None
+
+
+def list_models() -> list[Entry]:
+    """Bundled models, those installed by training, and the papers' names that have no weights yet."""
+    entries = {folder.name: Entry(folder.name, "bundled", folder) for folder in _folders_in(_BUNDLED)}
+    for folder in _folders_in(_installed_root()):
+        entries.setdefault(folder.name, Entry(folder.name, "installed", folder))
+    for name in PAPER_MODELS:
+        entries.setdefault(name, Entry(name, "no weights"))
+    return list(entries.values())
+
+
+def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
+    """Open a catalogue name, a model folder or an ONNX file."""
+    entries = {entry.name: entry for entry in list_models()}
+    text = DEFAULT_MODEL if model is None else os.fspath(model)
+    path = Path(text).expanduser()
+    entry = entries.get(text) if model is None or isinstance(model, str) else None
+    if entry and entry.folder:
+        if model is not None and (path / CONFIG_FILE).is_file() and not path.samefile(entry.folder):
+            raise CrowdzooError(
+                f"{text} is both a model's name and a folder here. Write ./{text} or {entry.folder}"
+            )
+        return StoredModel.from_folder(entry.folder)
+    if path.is_dir():
+        return StoredModel.from_folder(path)
+    if path.is_file():
+        if path.suffix.lower() == ".onnx":
+            return StoredModel.from_onnx(path)
+        raise CrowdzooError(
+            f"{text} is not a model folder or an .onnx file. "
+            f"If it is a P2PNet checkpoint, run: crowdzoo import {text} --out FOLDER"
+        )
+    if entry:
+        raise CrowdzooError(
+            f"{text} has no weights yet. Make them with: crowdzoo train {text} --data DATASET\n"
+            f"Meanwhile, use the bundled --model {DEFAULT_MODEL}"
+        )
+    close = difflib.get_close_matches(text, entries, n=1)
+    advice = f"Did you mean {close[0]}?" if close else "`crowdzoo models` lists the names."
+    raise CrowdzooError(f"{text} is not a model name, a model folder or an .onnx file. {advice}")
+
+
+def install_folder(name: str) -> Path:
+    """Where a model must be written to be found by this name."""
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
+        raise CrowdzooError(f"A model's name is made of letters, digits, '.', '_' and '-', unlike {name!r}")
+    if (_BUNDLED / name).exists():
+        raise CrowdzooError(f"{name} is a bundled model. Choose another name.")
+    return _installed_root() / name
+
+
+def _installed_root() -> Path:
+    return Path(os.environ.get("CROWDZOO_HOME") or "~/.crowdzoo").expanduser() / "models"
+
+
+def _folders_in(root: Path) -> list[Path]:
+    return sorted(config.parent for config in root.glob(f"[!.]*/{CONFIG_FILE}"))

@@ -1,0 +1,61 @@
+"""What `config.json` holds. An ONNX file carries the same text as metadata."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.records import read_record
+
+FORMAT_VERSION = 1
+METADATA_KEY = "crowdzoo"
+
+STRIDE = 8  # pixels per cell of every network's output
+ALIGNMENT = 16  # networks pad their input to a multiple of this
+ANCHORS_PER_CELL = 4
+
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
+Resolution = Literal["native", "auto"] | int
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    name: str
+    architecture: dict[str, Any]
+    """`family` picks the network in `crowdzoo.nets`; the other keys are that network's settings."""
+    resolution: Resolution = "native"
+    """A number is the longest side that the network is shown."""
+    tile: int = 1408
+    """An image of more than `tile` x `tile` pixels is run in tiles."""
+    precisions: tuple[Precision, ...] = ("fp32", "bf16", "fp16")
+    """Those that `auto` may choose."""
+    precision_check: dict[str, Any] = field(default_factory=dict)
+    description: str = ""
+    terms: str = ""
+    training: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        if self.tile < 512:
+            raise ValueError("tile must be at least 512")
+        if isinstance(self.resolution, int) and self.resolution < 1:
+            raise ValueError("resolution must be positive")
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str | bytes, where: str) -> "ModelConfig":
+        try:
+            table = json.loads(text)
+        except ValueError as error:
+            raise CrowdzooError(f"{where} is not valid JSON: {error}") from error
+        if not isinstance(table, dict) or not isinstance(table.get("format_version"), int):
+            raise CrowdzooError(f"{where} is not a crowdzoo model config")
+        if table["format_version"] > FORMAT_VERSION:
+            raise CrowdzooError(
+                f"{where} has format version {table['format_version']}, and this crowdzoo reads up to "
+                f"{FORMAT_VERSION}. Upgrade crowdzoo."
+            )
+        return read_record(cls, table, where)

@@ -1,0 +1,246 @@
+"""Photos as people have them, turned into upright uint8 RGB arrays of (height, width, 3)."""
+
+import functools
+import io
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pillow_heif
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from crowdzoo.errors import ImageError
+
+Pixels = NDArray[np.uint8]
+ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+
+MAX_PIXELS = 250_000_000
+MAX_SIDE = 65_500
+MAX_FILE_BYTES = 2**31
+
+# Listed, because some of Pillow's other readers start outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in (
+        *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "tif", "tiff", "bmp", "gif"),
+        *("ppm", "pgm", "jp2", "avif", "heic", "heif", "hif"),
+    )
+)
+_STRIP_PIXELS = 4_000_000
+_HELD_FILE_BYTES = 2**26
+
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+if Image.MAX_IMAGE_PIXELS is not None:  # its default refuses the photos of a 200-megapixel phone
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+_UPRIGHT = {
+    2: lambda a: a[:, ::-1],
+    3: lambda a: a[::-1, ::-1],
+    4: lambda a: a[::-1],
+    5: lambda a: a.swapaxes(0, 1),
+    6: lambda a: a.swapaxes(0, 1)[:, ::-1],
+    7: lambda a: a.swapaxes(0, 1)[::-1, ::-1],
+    8: lambda a: a.swapaxes(0, 1)[::-1],
+}
+
+
+class Picture:
+    """An image whose header has been checked and whose pixels are decoded on request.
+
+    It stays encoded, so a result that keeps it for drawing is small, and a large JPEG is decoded
+    straight at a reduced size. `width` and `height` are those of the upright image.
+    """
+
+    def __init__(self, image: ImageInput, *, apply_exif: bool = True) -> None:
+        self.source = os.fspath(image) if isinstance(image, str | os.PathLike) else "<image>"
+        self._content: Path | bytes | Image.Image | Pixels
+        self._orientation = 1
+        with self._naming_failures():
+            if isinstance(image, np.ndarray):
+                self._content = _checked_array(image)
+                self.height, self.width = image.shape[:2]
+            else:
+                self._content = _read(Path(image)) if isinstance(image, str | os.PathLike) else image
+                with self._opened() as opened:
+                    self.width, self.height = opened.size
+                    _check_size(*opened.size)
+                    self._orientation = _orientation(opened) if apply_exif else 1
+        if self.is_turned:
+            self.width, self.height = self.height, self.width
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether the EXIF orientation swaps the stored image's width and height."""
+        return self._orientation in (5, 6, 7, 8)
+
+    def size_at(self, scale: float) -> tuple[int, int]:
+        return max(1, round(self.width * scale)), max(1, round(self.height * scale))
+
+    def pixels(self, scale: float = 1.0) -> Pixels:
+        size = self.size_at(scale)
+        with self._naming_failures():
+            _check_size(*size, note=f" at scale {scale:g}")
+            if isinstance(self._content, np.ndarray) and scale == 1:
+                return self._content
+            with self._opened() as image:
+                stored_size = size[::-1] if self.is_turned else size
+                pixels = _to_rgb(image, stored_size, may_draft=image is not self._content)
+        return _UPRIGHT[self._orientation](pixels) if self._orientation in _UPRIGHT else pixels
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
+        content = self._content
+        if isinstance(content, bytes | Path):
+            with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as stream:
+                yield _open(stream)
+        elif isinstance(content, np.ndarray):
+            yield Image.fromarray(content)
+        elif isinstance(content, Image.Image):
+            yield content
+        else:
+            raise ImageError(self.source, f"expected a path, a PIL image or an array, not {type(content)}")
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except ImageError:
+            raise
+        except _RefusedError as error:
+            raise ImageError(self.source, str(error)) from None
+        except UnidentifiedImageError:
+            raise ImageError(self.source, "not an image in a supported format, or damaged") from None
+        except Image.DecompressionBombError:
+            raise ImageError(self.source, f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+        except Exception as error:  # decoders raise nearly every built-in type on damaged data
+            reason = getattr(error, "strerror", None) or f"truncated or damaged ({str(error).strip()})"
+            raise ImageError(self.source, reason) from error
+
+
+def is_image_file(path: Path) -> bool:
+    """By its suffix, so that a damaged photo is reported, or else by its content."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        if not path.is_file():  # opening a pipe would wait for ever
+            return False
+        with path.open("rb") as stream:
+            _open(stream)
+    except Exception:
+        return False
+    return True
+
+
+class _RefusedError(Exception):
+    pass
+
+
+@functools.cache
+def _readable_formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _open(stream: BinaryIO) -> Image.Image:
+    return Image.open(stream, formats=_readable_formats())
+
+
+def _read(path: Path) -> bytes | Path:
+    if path.is_dir():
+        raise _RefusedError("is a folder; use stream() to count the images in it")
+    size = path.stat().st_size
+    if not path.is_file():
+        raise _RefusedError("not a regular file")
+    if size == 0:
+        raise _RefusedError("the file is empty")
+    if size > MAX_FILE_BYTES:
+        raise _RefusedError(f"over the limit of {MAX_FILE_BYTES // 2**30} GiB")
+    if size > _HELD_FILE_BYTES:
+        return path.absolute()
+    content = path.read_bytes()
+    # A broken copy can end in zeros, which the JPEG decoder would take for picture data.
+    return content.rstrip(b"\0") if content.startswith(b"\xff\xd8") else content
+
+
+def _check_size(width: int, height: int, note: str = "") -> None:
+    if width * height == 0:
+        raise _RefusedError("the image has no pixels")
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise _RefusedError(
+            f"{width} x {height}{note} is over the limit of {MAX_PIXELS // 10**6} megapixels "
+            f"and {MAX_SIDE} pixels a side"
+        )
+
+
+def _checked_array(array: np.ndarray) -> Pixels:
+    if array.dtype != np.uint8 or array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise _RefusedError(
+            f"an array must be uint8 RGB of shape (height, width, 3), not {array.dtype} of {array.shape}"
+        )
+    height, width = array.shape[:2]
+    _check_size(width, height)
+    if array.shape[2:] == (3,):
+        return array
+    image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    return _to_rgb(image, (width, height), may_draft=False)
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    # The base method, because PNG's own decodes the whole image to look for a misplaced tag.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _to_rgb(image: Image.Image, size: tuple[int, int], *, may_draft: bool) -> Pixels:
+    """Convert and resize in strips, so that no second full-size copy is ever held."""
+    region = image.draft(None, size) if may_draft else None
+    _, _, right, bottom = region[1] if region else (0, 0, *image.size)
+    image.load()
+    white = _white_level(image)
+    width, height = size
+    if image.size == size and image.mode == "RGB" and not image.has_transparency_data:
+        if width * height <= _STRIP_PIXELS:
+            return np.asarray(image)
+    if abs(right - width) < 1 and abs(bottom - height) < 1:
+        right, bottom = size  # trimming a part of a pixel is far cheaper than resampling
+    pixels = np.empty((height, width, 3), np.uint8)
+    step = bottom / height
+    rows = max(1, int(_STRIP_PIXELS / max(width, right * step)))
+    for top in range(0, height, rows):
+        end = min(top + rows, height)
+        if (right, bottom) == size:
+            strip = _flatten(image.crop((0, top, width, end)), white)
+        else:
+            reach = math.ceil(2 * max(step, 1)) + 1
+            first = max(0, int(top * step) - reach)
+            source = image.crop((0, first, image.width, min(image.height, int(end * step) + reach)))
+            box = (0, top * step - first, right, min(end * step - first, source.height))
+            strip = _flatten(source, white).resize((width, end - top), Image.Resampling.BICUBIC, box)
+        pixels[top:end] = np.asarray(strip)
+    return pixels
+
+
+def _white_level(image: Image.Image) -> float | None:
+    """For deep greyscale. Cameras put 10, 12 or 14 bits in a 16-bit file, which would read as black."""
+    if not image.mode.startswith(("I", "F")):
+        return None
+    brightest = float(np.nanmax(np.asarray(image)))
+    if image.mode == "F" and brightest <= 1.5:
+        return 1.0
+    return next((2.0**bits - 1 for bits in (8, 10, 12, 14, 16) if brightest < 2**bits), brightest)
+
+
+def _flatten(image: Image.Image, white: float | None) -> Image.Image:
+    if white is not None:
+        levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / white)
+        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

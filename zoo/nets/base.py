@@ -1,0 +1,47 @@
+"""What the exporter, the backends and the training loop ask of a network."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from crowdzoo.config import ALIGNMENT
+
+
+class CountingNetwork(nn.Module):
+    """`forward` may run in reduced precision. `decode` makes coordinates and sums, always in float32."""
+
+    backbone: nn.Module
+    output_names: tuple[str, ...]
+    mean: Tensor
+    inverse_std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("inverse_std", 1 / (255 * torch.tensor(std).view(1, 3, 1, 1)), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """RGB from 0 to 255, (batch, height, width, 3), to a map of (batch, channels, rows, columns)."""
+        height, width = images.shape[1:3]
+        normalised = (images.float().permute(0, 3, 1, 2) - self.mean) * self.inverse_std
+        return self.head_map(nn.functional.pad(normalised, (0, _shortfall(width), 0, _shortfall(height))))
+
+    def head_map(self, normalised: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
+        """The exported graph's outputs, for images of this size before padding."""
+        raise NotImplementedError
+
+    def architecture(self) -> dict[str, Any]:
+        """What `build_network` needs to make this network again."""
+        raise NotImplementedError
+
+    def channels_last(self) -> Self:
+        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _shortfall(side: int) -> int:
+    return (side + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT - side

@@ -1,0 +1,170 @@
+"""P2PNet (Song et al., ICCV 2021): four anchors per 8-pixel cell, each with a score and an offset.
+
+A head's map has the channels: 4 person logits, 4 (x, y) offsets in pixels, and optionally 1 count.
+"""
+
+from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
+from crowdzoo.nets.backbones import build_backbone, pretrained_record
+from crowdzoo.nets.base import CountingNetwork
+
+PITCH = STRIDE // 2
+"""The anchors of all cells form one lattice. Node (row, column) is at PITCH * (column + 1/2, row + 1/2)."""
+
+_POINT_CHANNELS = 3 * ANCHORS_PER_CELL
+
+
+@dataclass(frozen=True)
+class P2PNetSettings:
+    family: Literal["p2pnet"] = "p2pnet"
+    backbone: str = "vgg16_bn.tv_in1k"
+    head: Literal["published", "compact"] = "published"
+    width: int = 256
+    tower: tuple[int, ...] = ()
+    """The compact head's 3 x 3 layers."""
+    threshold: float = 0.5
+    """The published head counts the scores above this. The compact head has a count channel."""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+
+
+class Proposals(NamedTuple):
+    """Proposal 4 * (row * columns + column) + anchor belongs to the cell at (row, column)."""
+
+    logits: Tensor  # (batch, M)
+    points: Tensor  # (batch, M, 2)
+    density: Tensor | None  # (batch, rows, columns)
+    cells: tuple[int, int]  # rows, columns
+
+    def window(self, points: Tensor, side: int) -> Tensor:
+        """Indices of the side x side lattice nodes around each (x, y), slid inwards at the borders."""
+        first = ((points - PITCH / 2) / PITCH).floor().long() - (side // 2 - 1)
+        spans = []
+        for start, cells in zip(first.unbind(-1)[::-1], self.cells, strict=True):
+            length = min(side, 2 * cells)
+            spans.append(start.clamp(0, 2 * cells - length)[:, None] + torch.arange(length, device=start.device))
+        rows, columns = spans
+        by_row = ANCHORS_PER_CELL * self.cells[1] * (rows // 2) + 2 * (rows % 2)
+        by_column = ANCHORS_PER_CELL * (columns // 2) + columns % 2
+        return (by_row[:, :, None] + by_column[:, None, :]).flatten(1)
+
+
+class P2PNet(CountingNetwork):
+    def __init__(self, settings: P2PNetSettings, *, imagenet: bool = False) -> None:
+        record = pretrained_record(settings.backbone)
+        settings = replace(settings, mean=settings.mean or record.mean, std=settings.std or record.std)
+        super().__init__(settings.mean, settings.std)
+        self.settings = settings
+        self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet)
+        compact = settings.head == "compact"
+        self.head = (CompactHead if compact else PublishedHead)(channels, settings)
+        self.output_names = ("scores", "points", "count", *(["density"] if compact else []))
+
+    def architecture(self) -> dict[str, Any]:
+        return asdict(self.settings)
+
+    def head_map(self, normalised: Tensor) -> Tensor:
+        return self.head(*self.backbone(normalised))
+
+    def propose(self, images: Tensor) -> Proposals:
+        head = self(images)
+        with torch.autocast(head.device.type, enabled=False):
+            return _proposals(head.float())
+
+    def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
+        proposals = _proposals(head)
+        x, y = _anchor_axes(head)
+        inside = (x - PITCH / 2 < width).float() * (y - PITCH / 2 < height).float()
+        scores = proposals.logits.sigmoid() * inside.reshape(1, -1)
+        outputs = {"scores": scores, "points": proposals.points}
+        if proposals.density is None:
+            return outputs | {"count": (scores > self.settings.threshold).float().sum(1)}
+        density = proposals.density[:, : (height + STRIDE - 1) // STRIDE, : (width + STRIDE - 1) // STRIDE]
+        return outputs | {"count": density.sum(2).sum(1).round(), "density": density}
+
+
+class PublishedHead(nn.Module):
+    """The authors' neck and two towers, less the layers that never affect the output."""
+
+    OFFSET_PIXELS = 100
+
+    def __init__(self, channels: list[int], settings: P2PNetSettings) -> None:
+        super().__init__()
+        width = settings.width
+        self.fine, self.coarse = (nn.Conv2d(inputs, width, 1) for inputs in channels)
+        self.smooth = nn.Conv2d(width, width, 3, padding=1)
+        self.regression, self.classification = (
+            nn.Sequential(
+                nn.Conv2d(width, width, 3, padding=1),
+                nn.ReLU(inplace=True),
+                nn.Conv2d(width, width, 3, padding=1),
+                nn.ReLU(inplace=True),
+                nn.Conv2d(width, 2 * ANCHORS_PER_CELL, 3, padding=1),
+            )
+            for _ in range(2)
+        )
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        features = self.smooth(self.fine(fine) + _doubled(self.coarse(coarse)))
+        classes = self.classification(features)
+        # A softmax over background and person is the sigmoid of their difference.
+        logits = classes[:, 1::2] - classes[:, 0::2]
+        return torch.cat([logits, self.OFFSET_PIXELS * self.regression(features)], dim=1)
+
+
+class CompactHead(nn.Module):
+    """One narrow tower, with a count channel whose sum says how many of the best points to keep."""
+
+    gain: Tensor
+
+    def __init__(self, channels: list[int], settings: P2PNetSettings) -> None:
+        super().__init__()
+        widths = (settings.width, *settings.tower)
+        self.fine, self.coarse = (nn.Sequential(*_normed(inputs, settings.width, 1)) for inputs in channels)
+        layers = [(*_normed(inputs, outputs, 3), nn.ReLU(inplace=True)) for inputs, outputs in pairwise(widths)]
+        self.tower = nn.Sequential(*(module for layer in layers for module in layer))
+        self.output = nn.Conv2d(widths[-1], _POINT_CHANNELS + 1, 3, padding=1)
+        nn.init.normal_(self.output.weight, std=0.01)
+        # Starting at "almost nobody" spares the first steps from unlearning a head on every anchor.
+        self.output.bias = nn.Parameter(torch.tensor([-4.0] * 4 + [0.0] * 8 + [-3.0]))
+        gain = torch.tensor([1.0] * 4 + [STRIDE] * 8 + [1.0])
+        self.register_buffer("gain", gain.view(1, -1, 1, 1), persistent=False)
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        return self.output(self.tower(self.fine(fine) + _doubled(self.coarse(coarse)))) * self.gain
+
+
+def _normed(inputs: int, outputs: int, size: int) -> tuple[nn.Module, nn.Module]:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs)
+
+
+def _doubled(features: Tensor) -> Tensor:
+    return nn.functional.interpolate(features, scale_factor=2.0, mode="nearest")
+
+
+def _anchor_axes(head: Tensor) -> tuple[Tensor, Tensor]:
+    """The anchors' x as (1, columns, 4) and y as (rows, 1, 4)."""
+    rows, columns = (STRIDE * torch.arange(side, device=head.device).float() for side in head.shape[2:])
+    anchor = torch.arange(ANCHORS_PER_CELL, device=head.device)
+    return (
+        columns.view(1, -1, 1) + PITCH * (anchor % 2 + 0.5),
+        rows.view(-1, 1, 1) + PITCH * (anchor // 2 + 0.5),
+    )
+
+
+def _proposals(head: Tensor) -> Proposals:
+    batch, channels, rows, columns = head.shape
+    cells = head.permute(0, 2, 3, 1)
+    x, y = _anchor_axes(head)
+    zeros = torch.zeros_like
+    across, down = torch.stack([x, zeros(x)], -1).flatten(2), torch.stack([zeros(y), y], -1).flatten(2)
+    points = cells[..., ANCHORS_PER_CELL:_POINT_CHANNELS] + across + down
+    density = nn.functional.softplus(head[:, _POINT_CHANNELS]) if channels > _POINT_CHANNELS else None
+    logits = cells[..., :ANCHORS_PER_CELL].reshape(batch, -1)
+    return Proposals(logits, points.reshape(batch, -1, 2), density, (rows, columns))

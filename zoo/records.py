@@ -1,0 +1,52 @@
+"""Fill dataclasses from JSON or TOML tables, naming the key at fault."""
+
+import dataclasses
+import difflib
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from crowdzoo.errors import CrowdzooError
+
+Record = TypeVar("Record")
+
+
+def read_record(kind: type[Record], table: Mapping[str, Any], where: str) -> Record:
+    hints = typing.get_type_hints(kind)
+    values = {}
+    for key, value in table.items():
+        if key not in hints:
+            close = difflib.get_close_matches(key, hints, n=1)
+            advice = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(hints)}."
+            raise CrowdzooError(f"{where}: unknown setting {key!r}. {advice}")
+        values[key] = _convert(hints[key], value, f"{where}: {key}")
+    try:
+        return kind(**values)
+    except (TypeError, ValueError) as error:
+        raise CrowdzooError(f"{where}: {error}") from error
+
+
+def _convert(hint: Any, value: Any, where: str) -> Any:
+    origin, options = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        for option in options:
+            try:
+                return _convert(option, value, where)
+            except CrowdzooError:
+                continue
+    elif origin is Literal:
+        if value in options:
+            return value
+    elif origin is tuple:
+        if isinstance(value, list | tuple) and (options[-1] is ... or len(value) == len(options)):
+            return tuple(_convert(options[0], item, where) for item in value)
+    elif isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        if isinstance(value, Mapping):
+            return read_record(hint, value, where)
+    elif type(value) is (origin or hint):
+        return value
+    elif hint is float and type(value) is int:
+        return float(value)
+    expected = hint.__name__ if origin is None else str(hint).replace("typing.", "")
+    raise CrowdzooError(f"{where} is {value!r}, but must be {expected}")

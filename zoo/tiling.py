@@ -1,0 +1,82 @@
+"""Run an image of any size in bounded memory, with the outputs that one pass would have given."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crowdzoo.backends import Backend, Outputs
+from crowdzoo.config import ALIGNMENT, ANCHORS_PER_CELL, STRIDE
+from crowdzoo.images import Pixels
+
+MARGIN = 160
+"""Context around each tile's own part. It covers the reach of P2PNet and of the bundled networks."""
+
+
+class _Span(NamedTuple):
+    """Along one axis: the pixels a tile is shown, and the cells it answers for."""
+
+    pixels: slice
+    cells: slice
+    cells_in_tile: slice
+
+
+def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
+    """The graph's outputs for one image, without the batch axis.
+
+    Each cell is taken from exactly one tile, so no head is dropped or doubled at a seam.
+    """
+    height, width = pixels.shape[:2]
+    if _aligned(height) * _aligned(width) <= tile * tile:
+        return {name: value[0] for name, value in backend.run(pixels[None]).items()}
+
+    grid = (_aligned(height) // STRIDE, _aligned(width) // STRIDE, ANCHORS_PER_CELL)
+    scores, points = np.zeros(grid, np.float32), np.zeros((*grid, 2), np.float32)
+    density = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
+    count = 0.0
+    for rows, columns in product(_spans(height, tile), _spans(width, tile)):
+        window = pixels[rows.pixels, columns.pixels]
+        outputs = {name: value[0] for name, value in backend.run(window[None]).items()}
+        tile_grid = (-1, _aligned(window.shape[1]) // STRIDE, ANCHORS_PER_CELL)
+        here, there = (rows.cells_in_tile, columns.cells_in_tile), (rows.cells, columns.cells)
+        origin = np.array([columns.pixels.start, rows.pixels.start], np.float32)
+        scores[there] = outputs["scores"].reshape(tile_grid)[here]
+        points[there] = outputs["points"].reshape(*tile_grid, 2)[here] + origin
+        if "density" in outputs:
+            density[there] = outputs["density"][here]
+            count += density[there].sum(dtype=np.float64)
+        else:
+            is_head = np.zeros(outputs["scores"].size, bool)
+            is_head[best(outputs["scores"], int(outputs["count"]))] = True
+            count += is_head.reshape(tile_grid)[here].sum()
+    whole = {"scores": scores.ravel(), "points": points.reshape(-1, 2), "count": np.array(count, np.float32).round()}
+    return whole | {"density": density} if "density" in outputs else whole
+
+
+def best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    """Indices of the `count` highest scores, highest first."""
+    count = min(count, scores.size)
+    if count == 0:
+        return np.empty(0, np.intp)
+    chosen = np.argpartition(scores, -count)[-count:]
+    return chosen[np.lexsort((chosen, -scores[chosen]))]
+
+
+def _aligned(length: float) -> int:
+    return math.ceil(length / ALIGNMENT) * ALIGNMENT
+
+
+def _spans(length: int, tile: int) -> Iterator[_Span]:
+    parts = 1 if length <= tile else math.ceil((length - 2 * MARGIN) / (tile - 2 * MARGIN))
+    # The outer tiles need a margin on one side only, so they answer for more.
+    seams = [_aligned(MARGIN + (length - 2 * MARGIN) * part / parts) for part in range(1, parts)]
+    for start, end in pairwise([0, *seams, _aligned(length)]):
+        first = max(0, start - MARGIN)
+        yield _Span(
+            slice(first, end + MARGIN),
+            slice(start // STRIDE, end // STRIDE),
+            slice((start - first) // STRIDE, (end - first) // STRIDE),
+        )
