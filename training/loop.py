@@ -18,7 +18,7 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.training.data.crops import CropSampler
 from crowdzoo.training.journal import Journal
-from crowdzoo.training.methods.base import Method, Step, move_towards
+from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.optimizers import build_optimizers
 from crowdzoo.training.processes import Processes
 from crowdzoo.training.recipe import Recipe
@@ -66,9 +66,11 @@ class Loop:
 
         self._frozen = _freeze(method, recipe.optimizer.frozen)
         self._optimizers = build_optimizers(method, recipe.optimizer)
+        self._weights = [weight for weight in method.parameters() if weight.requires_grad]
         self._scaler = torch.amp.GradScaler(processes.device.type, enabled=self.precision == "fp16")
         self._overflows = 0
         self._average = copy.deepcopy(method.network) if recipe.schedule.average_decay else method.network
+        self._averaging = MovingAverage(self._average, method.network)
         self._best: dict[str, Tensor] = {}
 
     @property
@@ -139,7 +141,7 @@ class Loop:
         self._scaler.scale(figures["loss"]).backward()
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(self.method.parameters(), self._recipe.optimizer.clip or math.inf)
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, self._recipe.optimizer.clip or math.inf, foreach=True)
         # Shared, so that every process stops at the same step.
         health = torch.stack([figures["loss"].detach(), norm, torch.full_like(norm, seconds)])
         loss, gradient, state.seconds = processes.largest(health.nan_to_num(math.inf, math.inf)).tolist()
@@ -151,12 +153,12 @@ class Loop:
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * rate
             self._scaler.step(optimizer)
+            optimizer.zero_grad()
         self._scaler.update()
-        self.method.zero_grad()
         self.method.after_step(step)
         if schedule.average_decay:
             decay = min(schedule.average_decay, state.step / (state.step + 10))
-            move_towards(self._average, self.method.network, decay)
+            self._averaging.update(decay)
         state.step += 1
         return figures
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,11 +53,23 @@ class Method(nn.Module):
         raise NotImplementedError
 
 
-@torch.no_grad()
-def move_towards(average: nn.Module, current: nn.Module, decay: float) -> None:
-    """One update of a moving average of all weights and batch statistics. Counters are copied."""
-    pairs = list(zip(average.state_dict().values(), current.state_dict().values(), strict=True))
-    floats = [pair for pair in pairs if pair[0].is_floating_point()]
-    torch._foreach_lerp_([old for old, _ in floats], [new for _, new in floats], 1 - decay)
-    if counters := [pair for pair in pairs if not pair[0].is_floating_point()]:
-        torch._foreach_copy_([old for old, _ in counters], [new for _, new in counters])
+class MovingAverage:
+    """Moves one network's weights and batch statistics towards another's. Counters are copied."""
+
+    def __init__(self, average: nn.Module, current: nn.Module) -> None:
+        self._networks = average, current
+
+    def update(self, decay: float) -> None:
+        floats, counters = self._tensors
+        torch._foreach_lerp_(*floats, 1 - decay)
+        if counters[0]:
+            torch._foreach_copy_(*counters)
+
+    @cached_property
+    def _tensors(self) -> list[tuple[list[Tensor], list[Tensor]]]:
+        """Gathered at the first update, by when the networks are on their device."""
+        average, current = (network.state_dict().values() for network in self._networks)
+        return [
+            ([t for t in average if t.is_floating_point() == real], [t for t in current if t.is_floating_point() == real])
+            for real in (True, False)
+        ]

@@ -13,7 +13,7 @@ from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.p2pnet import P2PNet, Proposals
 from crowdzoo.records import read_record
 from crowdzoo.training.data.crops import Heads, recolour
-from crowdzoo.training.methods.base import Method, Step, move_towards
+from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.methods.consistent_point import losses
 from crowdzoo.training.methods.consistent_point.matching import match
 from crowdzoo.training.methods.consistent_point.pseudo_points import pseudo_points
@@ -68,6 +68,7 @@ class ConsistentPoint(Method):
         if not isinstance(network, P2PNet) or not isinstance(partner, P2PNet):
             raise CrowdzooError("Consistent-Point trains networks of the p2pnet family only")
         self.network, self.partner = network, partner
+        self._teacher = MovingAverage(partner, network)
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         students = [self.network, self.partner] if self._crossed else [self.network]
@@ -87,9 +88,9 @@ class ConsistentPoint(Method):
         decay = self.settings.teacher_decay
         epoch, place = divmod(step.index, step.steps_per_epoch)
         if decay != "epoch":
-            move_towards(self.partner, self.network, min(float(decay), step.index / (step.index + 10)))
+            self._teacher.update(min(float(decay), step.index / (step.index + 10)))
         elif place == step.steps_per_epoch - 1:
-            move_towards(self.partner, self.network, min((epoch / 100) ** 0.4, 0.99))
+            self._teacher.update(min((epoch / 100) ** 0.4, 0.99))
 
     def describe(self, semi_supervised: bool) -> str:
         settings = self.settings
