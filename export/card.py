@@ -36,7 +36,13 @@ def _results(config: ModelConfig) -> list[str]:
         sections += ["## Results", _table(["Data", *_COLUMNS.values()], rows)]
     if config.precision_check:
         rows = [
-            [name, figures["images"], figures["total_count"], figures["mae"], "yes" if figures["holds"] else "no"]
+            [
+                name,
+                figures["images"],
+                figures["total_count"],
+                figures["mae"],
+                "yes" if figures["holds"] else "no",
+            ]
             for name, figures in config.precision_check.items()
         ]
         sections += [
@@ -50,7 +56,11 @@ def _results(config: ModelConfig) -> list[str]:
 
 def _training(record: dict[str, Any]) -> list[str]:
     if "recipe" not in record:
-        return ["## Origin", _table(["Item", "Value"], [list(item) for item in record.items()])] if record else []
+        return (
+            ["## Origin", _table(["Item", "Value"], [list(item) for item in record.items()])]
+            if record
+            else []
+        )
     data, recipe = record["data"], record["recipe"]
     drawn = recipe["data"]["drawn_share"]
     rows = [

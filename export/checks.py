@@ -43,12 +43,14 @@ def check_parity(network: CountingNetwork, file: Path, config: ModelConfig) -> N
                 gap = np.abs(outputs[output] - wanted[output]).max() if same_shape else np.inf
                 if not gap <= _TOLERANCES[output]:
                     raise CrowdzooError(
-                        f"The export is wrong in {name}: its {output} differ from the network's by {gap:.3g}, "
+                        f"The export is wrong in {name}: its {output} are off by {gap:.3g}, "
                         f"where {_TOLERANCES[output]} is allowed"
                     )
 
 
-def check_precisions(graph: onnx.ModelProto, config: ModelConfig, pictures: CountedPictures) -> dict[str, Any]:
+def check_precisions(
+    graph: onnx.ModelProto, config: ModelConfig, pictures: CountedPictures
+) -> dict[str, Any]:
     """For each precision: the total count, the MAE, and whether both stay within 1% of float32's.
 
     The rounding is simulated, so that the answer does not depend on this machine's processor.

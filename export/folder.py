@@ -22,7 +22,9 @@ def can_export() -> bool:
     return all(map(is_installed, _EXPORT_PACKAGES))
 
 
-def write_folder(folder: Path, network: CountingNetwork, config: ModelConfig, *, half: bool = False) -> StoredModel:
+def write_folder(
+    folder: Path, network: CountingNetwork, config: ModelConfig, *, half: bool = False
+) -> StoredModel:
     """Config, weights and card: a valid model, which `complete_folder` makes fast."""
     folder.mkdir(parents=True, exist_ok=True)
     # Vectors stay float32: a small batch variance would round to zero.

@@ -54,7 +54,7 @@ def _read_tensors(checkpoint: Path) -> dict[str, Tensor]:
             content = torch.load(checkpoint, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise CrowdzooError(
-            f"{checkpoint} is not a checkpoint of plain tensors. It was not loaded, because that could run code."
+            f"{checkpoint} is not a checkpoint of plain tensors. Loading it could run code, so it is refused."
         ) from error
     except (RuntimeError, EOFError, LookupError, ValueError) as error:
         raise CrowdzooError(f"{checkpoint} is truncated, or is not a PyTorch checkpoint") from error

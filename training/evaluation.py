@@ -7,13 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from crowdzoo.errors import CrowdzooError
+from crowdzoo.files import create_new
 from crowdzoo.images import Picture
 from crowdzoo.model import Model
+from crowdzoo.progress import progress_bar
 from crowdzoo.sinks import as_spreadsheet_text
-from crowdzoo.files import create_new
 from crowdzoo.training.data.dataset import Dataset, Sample, Split, find_dataset
 from crowdzoo.training.metrics import RADII, ImageScore, count_matches, summarise
 
@@ -78,7 +77,9 @@ def evaluation_split(dataset: Dataset, wanted: Split | None = None) -> tuple[Spl
     for split in choices:
         if samples := dataset.labelled(split):
             return split, samples
-    raise CrowdzooError("\n".join([f"Found no labelled {wanted + ' ' if wanted else ''}images.", *dataset.describe()]))
+    raise CrowdzooError(
+        "\n".join([f"Found no labelled {wanted + ' ' if wanted else ''}images.", *dataset.describe()])
+    )
 
 
 def pictures_for_checks(root: Path) -> list[tuple[Picture, int | None]]:
@@ -96,7 +97,7 @@ def evaluate(
 ) -> Evaluation:
     """An unreadable image stops it, because a figure over fewer images would pass for the real one."""
     results = model.stream((sample.open() for sample in samples), scale=scale)
-    bar = tqdm(results, total=len(samples), unit="image", leave=False, disable=None if progress else True)
+    bar = progress_bar(iterable=results, total=len(samples), unit="image", shown=progress)
     scores = []
     for sample, result in zip(samples, bar, strict=True):
         matched = {radius: count_matches(result.points, sample.heads, radius) for radius in RADII}

@@ -21,7 +21,9 @@ class Identity:
     @classmethod
     def of(cls, recipe: Recipe, selection: Selection) -> "Identity":
         sections = {name: table for name, table in asdict(recipe).items() if name not in ("name", "model")}
-        settings = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
+        settings = {
+            f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()
+        }
         return cls(selection.fingerprint(), settings, [])
 
     def continued_as(self, now: "Identity", step: int) -> "Identity":

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from crowdzoo.backends.torch import autocast, fastest_precision
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.nets import CountingNetwork
+from crowdzoo.progress import progress_bar
 from crowdzoo.training.data.crops import CropSampler
 from crowdzoo.training.journal import Journal
 from crowdzoo.training.methods.base import Method, MovingAverage, Step
@@ -25,6 +25,7 @@ from crowdzoo.training.recipe import Recipe
 
 Validate = Callable[[CountingNetwork], dict[str, Any]]
 
+_BAR = "training {percentage:3.0f}% |{bar}| {elapsed}<{remaining}{postfix}"
 _LOG_STEPS = 25
 _RUNAWAY_LOSS = 1e4  # times the first step's, or 1 if that is larger
 _OVERFLOWS_ALLOWED = 30  # in a row, while fp16's loss scale comes down
@@ -64,7 +65,8 @@ class Loop:
         asked = recipe.schedule.precision
         self.precision = fastest_precision(processes.device) if asked == "auto" else asked
 
-        self._frozen = _freeze(method, recipe.optimizer.frozen)
+        _freeze(method.train(), recipe.optimizer.frozen)
+        self._norms = [layer for layer in method.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
         self._optimizers = build_optimizers(method, recipe.optimizer)
         self._weights = [weight for weight in method.parameters() if weight.requires_grad]
         self._scaler = torch.amp.GradScaler(processes.device.type, enabled=self.precision == "fp16")
@@ -76,7 +78,9 @@ class Loop:
     @property
     def progress(self) -> float:
         state = self.state
-        return min(1.0, max(state.step / self.total_steps, state.seconds / (state.budget_seconds or math.inf)))
+        return min(
+            1.0, max(state.step / self.total_steps, state.seconds / (state.budget_seconds or math.inf))
+        )
 
     def limit_minutes(self, minutes: float | None) -> None:
         """The whole run's time, resumed parts included. If that is already spent, this much more."""
@@ -87,15 +91,20 @@ class Loop:
             state.budget_seconds = None
         state.validations = int(self.progress * self._schedule.validations)
 
-    def run(self, journal: Journal | None, validate: Validate | None, identity: dict[str, Any]) -> CountingNetwork:
+    def run(
+        self,
+        journal: Journal | None,
+        validate: Validate | None,
+        identity: dict[str, Any],
+        say: Callable[[str], object],
+    ) -> CountingNetwork:
         """Train to the end, and return the network to keep. Only the main process has a journal."""
         state, module = self.state, self._processes.synchronised(self.method)
-        self.method.train()
-        for layer in self._frozen:
-            layer.eval()
         started, saved = time.monotonic() - state.seconds, state.seconds
         recent: dict[str, list[Tensor]] = defaultdict(list)
-        with _progress_bar(self.progress, shown=journal is not None) as bar:
+        with progress_bar(
+            total=1.0, initial=self.progress, bar_format=_BAR, shown=journal is not None
+        ) as bar:
             while self.progress < 1:
                 for name, value in self.take_step(module, time.monotonic() - started).items():
                     recent[name].append(value.detach())
@@ -110,7 +119,8 @@ class Loop:
                 if validate and self.progress * self._schedule.validations >= state.validations + 1:
                     figures = self._validate(validate)
                     journal.log(state.step, "validation", figures)
-                    bar.write(f"step {state.step}: validation MAE {figures['mae']:.2f}", bar.fp)
+                    bar.clear()
+                    say(f"Step {state.step}: validation MAE {figures['mae']:.2f}")
                 if state.seconds - saved >= self._schedule.checkpoint_seconds or self.progress == 1:
                     journal.prepare_checkpoint(self._checkpoint() | {"identity": identity})
                     saved = state.seconds
@@ -137,11 +147,15 @@ class Loop:
             *self._samplers,
             lambda: autocast(processes.device, self.precision),
         )
+        while self._norms and step.progress >= schedule.fixed_statistics_from:
+            self._norms.pop().eval()
         figures = module(step)
         self._scaler.scale(figures["loss"]).backward()
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(self._weights, self._recipe.optimizer.clip or math.inf, foreach=True)
+        norm = torch.nn.utils.clip_grad_norm_(
+            self._weights, self._recipe.optimizer.clip or math.inf, foreach=True
+        )
         # Shared, so that every process stops at the same step.
         health = torch.stack([figures["loss"].detach(), norm, torch.full_like(norm, seconds)])
         loss, gradient, state.seconds = processes.largest(health.nan_to_num(math.inf, math.inf)).tolist()
@@ -202,17 +216,18 @@ class Loop:
         state.validations = int(self.progress * self._schedule.validations)
         if self._schedule.keep == "best" and figures["mae"] <= state.best_mae:
             state.best_mae, state.best_step = figures["mae"], state.step
-            self._best = {name: value.to("cpu", copy=True) for name, value in self._average.state_dict().items()}
+            self._best = {
+                name: value.to("cpu", copy=True) for name, value in self._average.state_dict().items()
+            }
         return figures
 
 
-def _freeze(method: Method, names: tuple[str, ...]) -> list[torch.nn.Module]:
+def _freeze(method: Method, names: tuple[str, ...]) -> None:
     layers = [(name.partition(".")[2], layer) for name, layer in method.named_modules()]
     if unknown := set(names) - {name for name, _ in layers}:
-        raise CrowdzooError(f"optimizer.frozen names layers that this network lacks: {', '.join(sorted(unknown))}")
-    return [layer.requires_grad_(False) for name, layer in layers if name in names]
-
-
-def _progress_bar(progress: float, *, shown: bool) -> tqdm:
-    layout = "training {percentage:3.0f}% |{bar}| {elapsed}<{remaining}{postfix}"
-    return tqdm(total=1.0, initial=progress, bar_format=layout, disable=not shown, mininterval=1, smoothing=0.02)
+        raise CrowdzooError(
+            f"optimizer.frozen names layers that this network lacks: {', '.join(sorted(unknown))}"
+        )
+    for name, layer in layers:
+        if name in names:
+            layer.requires_grad_(False).eval()

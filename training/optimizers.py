@@ -34,7 +34,9 @@ class Muon(torch.optim.Optimizer):
                 directions = _orthogonalised(torch.stack([self._look_ahead(weight) for weight in weights]))
                 size = 0.2 * group["lr"] * max(directions.shape[1:]) ** 0.5
                 for weight, direction in zip(weights, directions, strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(direction.view_as(weight), alpha=size)
+                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
+                        direction.view_as(weight), alpha=size
+                    )
 
     def _look_ahead(self, weight: Any) -> Tensor:
         state = self.state[weight]
@@ -54,7 +56,9 @@ def build_optimizers(module: nn.Module, settings: OptimizerSettings) -> list[tor
             groups[is_matrix and settings.kind == "muon", rate].append(weight)
 
     def chosen(muon: bool) -> list[dict[str, Any]]:
-        return [{"params": ws, "lr": rate, "peak": rate} for (kind, rate), ws in groups.items() if kind == muon]
+        return [
+            {"params": ws, "lr": rate, "peak": rate} for (kind, rate), ws in groups.items() if kind == muon
+        ]
 
     betas = (0.9, 0.99 if settings.kind == "muon" else 0.999)
     adam = torch.optim.AdamW(chosen(False), betas=betas, weight_decay=settings.weight_decay, fused=True)

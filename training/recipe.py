@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from crowdzoo.catalogue import PAPER_MODELS
-from crowdzoo.config import Resolution
+from crowdzoo.config import ModelConfig, Resolution
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.records import read_record
 
@@ -91,6 +91,8 @@ class ScheduleSettings:
     """The learning rate falls to zero over this last share of the run."""
     average_decay: float = 0.0
     """The model is a moving average of the weights. 0 takes the weights as they are."""
+    fixed_statistics_from: float = 1.0
+    """From this share of the run, batch norm uses its running statistics, as it does in prediction."""
     validations: int = 10
     keep: Literal["best", "last"] = "best"
     """By validation MAE."""
@@ -101,7 +103,7 @@ class ScheduleSettings:
     def __post_init__(self) -> None:
         if self.steps < 1 and self.epochs < 1:
             raise ValueError("steps or epochs must be positive")
-        require_within(self, 0, 1, "decay_share", "average_decay")
+        require_within(self, 0, 1, "decay_share", "average_decay", "fixed_statistics_from")
         require_within(self, 0, 2**31, "steps", "warmup_steps", "validations", "checkpoint_seconds", "seed")
 
 
@@ -114,6 +116,9 @@ class ModelSettings:
     storage: Literal["fp32", "fp16"] = "fp32"
     imagenet: bool = True
     """Start the backbone from ImageNet weights."""
+
+    def __post_init__(self) -> None:
+        ModelConfig("", {}, self.resolution, self.tile)  # refuse now what the finished model would
 
 
 @dataclass(frozen=True)

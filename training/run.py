@@ -2,8 +2,6 @@
 
 import ctypes
 import platform
-import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -20,7 +18,7 @@ from crowdzoo.export.folder import MODEL_FILES, can_export, complete_folder, rec
 from crowdzoo.model import Model, load
 from crowdzoo.nets import CountingNetwork, build_network, load_network
 from crowdzoo.stored import StoredModel
-from crowdzoo.training import journal
+from crowdzoo.training import journal, naming
 from crowdzoo.training.data.dataset import Dataset, find_dataset
 from crowdzoo.training.data.samplers import build_samplers
 from crowdzoo.training.data.selection import Selection, select
@@ -69,7 +67,13 @@ def train(run: Run, say: Say = lambda line: None) -> Path:
 
 class _Training:
     def __init__(self, run: Run, recipe: Recipe, folder: Path, processes: Processes, say: Say) -> None:
-        self._run, self._recipe, self._folder, self._processes, self._say = run, recipe, folder, processes, say
+        self._run, self._recipe, self._folder, self._processes, self._say = (
+            run,
+            recipe,
+            folder,
+            processes,
+            say,
+        )
         self._logs = folder / journal.FOLDER
         self._checkpoint = processes.from_main(self._read_checkpoint() if processes.is_main else None)
         self._start = find_model(run.start_from) if run.start_from is not None else None
@@ -81,7 +85,9 @@ class _Training:
         loop = self._build_loop()
         identity = Identity.of(self._recipe, self._selection)
         if self._checkpoint:
-            identity = Identity(**self._checkpoint["identity"]).continued_as(identity, self._checkpoint["state"]["step"])
+            identity = Identity(**self._checkpoint["identity"]).continued_as(
+                identity, self._checkpoint["state"]["step"]
+            )
             loop.restore(self._checkpoint)
             self._say(f"Resuming after step {loop.state.step}.")
         loop.limit_minutes(self._run.minutes)
@@ -89,7 +95,9 @@ class _Training:
         log = journal.Journal(self._logs, self._checkpoint) if is_main else None
         try:
             with closing(log) if log else nullcontext():
-                network = loop.run(log, self._validate if self._selection.validation else None, asdict(identity))
+                network = loop.run(
+                    log, self._validate if self._selection.validation else None, asdict(identity), self._say
+                )
         except DivergedError as error:
             checkpoint = self._logs / journal.CHECKPOINT_FILE
             kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
@@ -101,7 +109,9 @@ class _Training:
         checkpoint = self._logs / journal.CHECKPOINT_FILE
         if checkpoint.exists():
             if not self._run.resume:
-                raise CrowdzooError(f"{self._folder} holds a run. Add --resume to go on, or choose another --out.")
+                raise CrowdzooError(
+                    f"{self._folder} holds a run. Add --resume to go on, or choose another --out."
+                )
             return journal.read_checkpoint(checkpoint)
         if taken := [name for name in MODEL_FILES if (self._folder / name).exists()]:
             raise CrowdzooError(f"{self._folder} already has a {taken[0]}. Choose another --out.")
@@ -128,21 +138,30 @@ class _Training:
         torch.manual_seed(recipe.schedule.seed)
         method = find_method(recipe.method)(recipe.method, self._make_network)
         self._logs.mkdir(parents=True, exist_ok=True)
+        if not method.uses_unlabelled:
+            selection = replace(selection, unlabelled=[])
         samplers = build_samplers(selection, recipe, processes.device, self._logs)
-        return Loop(recipe, method, *samplers, processes, len(selection.unlabelled or selection.labelled))
+        return Loop(
+            recipe, method, *samplers, processes, len(self._selection.unlabelled or selection.labelled)
+        )
 
     def _make_network(self) -> CountingNetwork:
         if self._start:
             return load_network(self._start)
-        return build_network(self._recipe.network, imagenet=self._recipe.model.imagenet and not self._checkpoint)
+        return build_network(
+            self._recipe.network, imagenet=self._recipe.model.imagenet and not self._checkpoint
+        )
 
     def _config(self, network: CountingNetwork) -> ModelConfig:
         model, run = self._recipe.model, self._run
-        # A model's size for its pictures follows from how it was trained, and its tiles from its network.
-        tile = self._start.config.tile if self._start else model.tile
         name = run.name or (self._folder.resolve().name if run.out else self._recipe.name)
-        terms = f"{self._start.config.terms} {model.terms}".strip() if self._start else model.terms
-        return ModelConfig(name, network.architecture(), model.resolution, tile, description=model.description, terms=terms)
+        config = ModelConfig(name, network.architecture(), model.resolution, model.tile)
+        if self._start is None:
+            return replace(config, description=model.description, terms=model.terms)
+        start = self._start.config
+        terms = start.terms if model.terms in start.terms else f"{start.terms} {model.terms}"
+        # The tile size follows from the network's appetite for memory, which is the starting model's.
+        return replace(config, tile=start.tile, description=f"{start.name}, trained further.", terms=terms)
 
     def _validate(self, network: CountingNetwork) -> dict[str, Any]:
         model = Model(self._config(network), TorchBackend(network, str(self._processes.device)))
@@ -152,80 +171,74 @@ class _Training:
             raise DivergedError(f"Training diverged: {error.reason}.") from error
 
     def _write_model(self, network: CountingNetwork, loop: Loop, changes: list[str]) -> None:
-        shortfall = self._shortfall(loop)
         config = replace(self._config(network), training=self._record(loop) | {"changes": changes})
-        if shortfall and self._recipe.name in PAPER_MODELS:
-            config = replace(config, description=f"The recipe {self._recipe.name}, but {shortfall}.")
+        departures = self._departures(loop, changes)
+        if departures:
+            config = replace(config, description=f"The recipe {self._recipe.name}, but {departures}.")
         model = write_folder(self._folder, network, config, half=self._recipe.model.storage == "fp16")
         validation = self._selection.validation
         if can_export():
+            self._say("Exporting to ONNX and checking the export.")
             model = complete_folder(model, [(sample.open(), len(sample.heads)) for sample in validation])
         else:
             self._say(f"ONNX is not installed. Finish elsewhere with: crowdzoo export --model {self._folder}")
         if validation:
-            after = evaluate(load(self._folder), validation)
-            record_results(model, {f"{group} validation": figures for group, figures in after.groups.items()})
-            report = f"MAE {after.overall['mae']:.2f}"
-            if self._start:
-                report = f"MAE {evaluate(load(self._start.path), validation).overall['mae']:.2f} before, {after.overall['mae']:.2f} after"
-            self._say(f"On {len(validation)} held-out images: {report}.")
-        self._install(shortfall)
+            self._report_errors(model)
+        self._install(departures)
 
-    def _shortfall(self, loop: Loop) -> str:
-        """How this run differs from what its recipe's name promises."""
-        data = self._recipe.data
-        found = sum(len(dataset.labelled("train")) for dataset in self._datasets)
-        if data.benchmark and found != data.benchmark_images:
-            return f"on {found} training images, not the {data.benchmark_images} of {data.benchmark}"
-        if self._start or self._run.unlabeled or self._recipe != load_recipe(self._recipe.name if self._recipe.name in PAPER_MODELS else self._run.recipe):
-            return "with changed settings"
-        if self._run.labeled_list and abs(len(self._selection.labelled) / found - data.labelled_share) > 0.25 * data.labelled_share:
-            return f"with {len(self._selection.labelled)} labelled images of {found}"
-        return f"cut short at step {loop.state.step} of {loop.total_steps}" if loop.state.step < loop.total_steps else ""
+    def _report_errors(self, model: StoredModel) -> None:
+        validation = self._selection.validation
+        after = evaluate(load(model.path), validation)
+        record_results(model, {f"{group} validation": figures for group, figures in after.groups.items()})
+        report = f"{after.overall['mae']:.2f}"
+        if self._start:
+            before = evaluate(load(self._start.path), validation)
+            report = f"{before.overall['mae']:.2f} before, {report} after"
+        self._say(f"MAE on {len(validation)} held-out images: {report}.")
+
+    def _departures(self, loop: Loop, changes: list[str]) -> str:
+        if self._recipe.name not in PAPER_MODELS:
+            return ""
+        found = naming.departures(self._recipe, self._datasets, self._selection)
+        if self._start:
+            found.append(f"starting from {self._start.config.name}")
+        if changes:
+            found.append("with settings changed on resuming")
+        if loop.state.step < loop.total_steps:
+            found.append(f"cut short at step {loop.state.step} of {loop.total_steps}")
+        return "; ".join(found)
 
     def _record(self, loop: Loop) -> dict[str, Any]:
-        recipe, state, processes = self._recipe, loop.state, self._processes
-        device = processes.device
-        pretrained = f"ImageNet weights ({recipe.network.get('backbone')})" if recipe.model.imagenet else "random weights"
+        recipe, state, device = self._recipe, loop.state, self._processes.device
+        backbone = loop.method.network.architecture()["backbone"]
+        weights = f"ImageNet weights ({backbone})" if recipe.model.imagenet else "random weights"
+        processor = f"CPU, threads: {torch.get_num_threads()}"
+        data = self._selection.record()
+        semi_supervised = bool(self._selection.unlabelled) and loop.method.uses_unlabelled
         return {
-            "method": loop.method.describe(bool(self._selection.unlabelled)),
-            "started_from": self._start.config.name if self._start else pretrained,
-            "data": self._selection.record(),
+            "method": loop.method.describe(semi_supervised),
+            "started_from": self._start.config.name if self._start else weights,
+            "data": data if semi_supervised else data | {"unlabelled": {}},
             "steps": state.step,
             "planned_steps": loop.total_steps,
             "kept_step": state.best_step or state.step,
             "minutes": round(state.seconds / 60, 1),
-            "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} thread(s)",
-            "processes": processes.count,
+            "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else processor,
+            "processes": self._processes.count,
             "precision": loop.precision,
             "recipe": asdict(recipe),
         }
 
-    def _install(self, shortfall: str) -> None:
+    def _install(self, departures: str) -> None:
         name, recipe = self._run.name, self._recipe.name
-        if not name and recipe in PAPER_MODELS:
-            if shortfall:
-                self._say(f"Not installed as {recipe}: this run was {shortfall}. --resume --name {recipe} installs it.")
-            else:
-                name = recipe
-        if name:
-            _install(StoredModel.from_folder(self._folder), name, self._say)
+        if departures and not name:
+            self._say(f"Not installed as {recipe}, because this run was {departures}.")
+            self._say(f"To install it all the same, repeat the command with: --resume --name {recipe}")
+        elif recipe in PAPER_MODELS:
+            name = name or recipe
+        if name and (earlier := naming.install(self._folder, name)):
+            self._say(f"The model that had this name is now in {earlier}")
         self._say(f"Count with it: crowdzoo predict PHOTO --model {name or self._folder}")
-
-
-def _install(model: StoredModel, name: str, say: Say) -> None:
-    target = install_folder(name)
-    if target.exists() and target.samefile(model.path):
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    staged = Path(tempfile.mkdtemp(prefix=f".{name}-", dir=target.parent))
-    for file in MODEL_FILES:
-        if (model.path / file).exists():
-            shutil.copy(model.path / file, staged)
-    if target.exists():
-        kept = target.rename(staged.with_name(f"{staged.name}-replaced"))
-        say(f"The model that had this name is kept in {kept}")
-    staged.rename(target)
 
 
 def _keep_freed_memory() -> None:

@@ -43,7 +43,9 @@ def draw_heatmap(canvas: Image.Image, points: NDArray[np.float32]) -> None:
     heads = np.histogram2d(points[:, 1], points[:, 0], cells, [(0, height), (0, width)])[0]
     heat = gaussian_filter(heads, sigma=np.clip(70 / np.sqrt(len(points)), 3, 6))
     levels = (heat / heat.max()) ** 0.7
-    channels = [np.interp(levels, list(_HEAT_STOPS), stops) for stops in zip(*_HEAT_STOPS.values(), strict=True)]
+    channels = [
+        np.interp(levels, list(_HEAT_STOPS), stops) for stops in zip(*_HEAT_STOPS.values(), strict=True)
+    ]
     overlay = Image.fromarray(np.dstack(channels).round().astype(np.uint8))
     for top in range(0, height, _STRIP_ROWS):
         end = min(top + _STRIP_ROWS, height)

@@ -205,9 +205,8 @@ def _to_rgb(image: Image.Image, size: tuple[int, int], *, may_draft: bool) -> Pi
     image.load()
     white = _white_level(image)
     width, height = size
-    if image.size == size and image.mode == "RGB" and not image.has_transparency_data:
-        if width * height <= _STRIP_PIXELS:
-            return np.asarray(image)
+    if image.size == size and width * height <= _STRIP_PIXELS:
+        return np.asarray(_flatten(image, white))
     if abs(right - width) < 1 and abs(bottom - height) < 1:
         right, bottom = size  # trimming a part of a pixel is far cheaper than resampling
     pixels = np.empty((height, width, 3), np.uint8)

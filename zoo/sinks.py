@@ -64,11 +64,11 @@ class LabelmeSink:
         if any(self._describes(file, link) for file in numbered_files(self._folder, image.stem, ".json")):
             self.kept += 1
             return
-        shapes = [
+        shapes: list[dict[str, object]] = [
             {"label": "head", "points": [point], "group_id": None, "shape_type": "point", "flags": {}}
             for point in result.to_dict()["points"]
         ]
-        document = {
+        document: dict[str, object] = {
             "version": "5.5.0",
             "flags": {},
             "shapes": shapes,

@@ -9,14 +9,16 @@ from pathlib import Path
 from PIL import Image
 
 from crowdzoo.errors import ImageError
-from crowdzoo.images import ImageInput, is_image_file
+from crowdzoo.images import ImageInput, Picture, is_image_file
 
-Sources = ImageInput | Iterable[ImageInput | ImageError]
+Sources = ImageInput | Iterable[ImageInput | Picture | ImageError]
 
 
-def expand(sources: Sources) -> Iterator[ImageInput | ImageError]:
+def expand(sources: Sources) -> Iterator[ImageInput | Picture | ImageError]:
     """Each image in order, with an error in the place of a source that holds none."""
-    single = isinstance(sources, str | os.PathLike | bytes | Image.Image) or 0 < getattr(sources, "ndim", 0) < 4
+    single = (
+        isinstance(sources, str | os.PathLike | bytes | Image.Image) or 0 < getattr(sources, "ndim", 0) < 4
+    )
     for source in [sources] if single or not isinstance(sources, Iterable) else sources:
         if isinstance(source, str | os.PathLike):
             yield from _expand_path(os.fspath(source))

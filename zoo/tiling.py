@@ -52,7 +52,11 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
             is_head = np.zeros(outputs["scores"].size, bool)
             is_head[best(outputs["scores"], int(outputs["count"]))] = True
             count += is_head.reshape(tile_grid)[here].sum()
-    whole = {"scores": scores.ravel(), "points": points.reshape(-1, 2), "count": np.array(count, np.float32).round()}
+    whole = {
+        "scores": scores.ravel(),
+        "points": points.reshape(-1, 2),
+        "count": np.array(count, np.float32).round(),
+    }
     return whole | {"density": density} if "density" in outputs else whole
 
 

@@ -14,7 +14,11 @@ _COLUMNS = {
     "images": "Images",
     "mae": "MAE",
     "rmse": "RMSE",
-    **{f"{name}_{px}": f"{title}@{px}" for px in (4, 8) for name, title in (("precision", "P"), ("recall", "R"), ("f1", "F1"))},
+    **{
+        f"{name}_{px}": f"{title}@{px}"
+        for px in (4, 8)
+        for name, title in (("precision", "P"), ("recall", "R"), ("f1", "F1"))
+    },
 }
 
 
@@ -27,7 +31,8 @@ def evaluate(
     no_people: Annotated[bool, typer.Option("--no-people", help="Nobody is in any of the images.")] = False,
     as_json: options.Json = False,
     save: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save per-image results and a predicted-against-true plot.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Save per-image results and a predicted-against-true plot."),
     ] = None,
     record: Annotated[bool, typer.Option("--record", help="Add the figures to the model's card.")] = False,
     backend: options.Backend = "auto",
@@ -53,7 +58,9 @@ def evaluate(
         print(json.dumps({"model": counter.config.name} | scored.to_dict()))
     else:
         groups = scored.groups | ({"all": scored.overall} if len(scored.groups) > 1 else {})
-        print_table(["Data", *_COLUMNS.values()], [[n, *(f[key] for key in _COLUMNS)] for n, f in groups.items()])
+        print_table(
+            ["Data", *_COLUMNS.values()], [[n, *(f[key] for key in _COLUMNS)] for n, f in groups.items()]
+        )
     if save:
         say("Saved {} and {}".format(*scored.save(save)))
     if record:

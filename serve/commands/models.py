@@ -15,7 +15,9 @@ def models(as_json: options.Json = False) -> None:
             "status": entry.status,
             "default": entry.name == DEFAULT_MODEL,
             "folder": str(entry.folder) if entry.folder else None,
-            "description": config.description if (config := entry.config) else f"crowdzoo train {entry.name} --data DIR",
+            "description": config.description
+            if (config := entry.config)
+            else f"crowdzoo train {entry.name} --data DIR",
             "config": asdict(config) if config else None,
         }
         for entry in list_models()
@@ -23,5 +25,7 @@ def models(as_json: options.Json = False) -> None:
     if as_json:
         print(json.dumps(listing))
         return
-    rows = [[m["name"], f"{m['status']}{', default' if m['default'] else ''}", m["description"]] for m in listing]
+    rows = [
+        [m["name"], f"{m['status']}{', default' if m['default'] else ''}", m["description"]] for m in listing
+    ]
     print_table(["Name", "Weights", "About"], rows)

@@ -1,12 +1,11 @@
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from tqdm import tqdm
 
 from crowdzoo import CrowdzooError, ImageError, load
+from crowdzoo.progress import print_above, progress_bar
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.terminal import printable, say
 from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink
@@ -16,7 +15,9 @@ from crowdzoo.sources import expand
 def predict(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Images, folders or globs.")],
     model: options.Model = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Write a JSON line per image, with points.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Write a JSON line per image, with points.")
+    ] = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table of counts.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="DIR", help="Save pictures with points.")] = None,
     heatmap: Annotated[bool, typer.Option("--heatmap", help="With --save, draw a heat map instead.")] = False,
@@ -37,9 +38,7 @@ def predict(
     pictures = PictureSink(save, "heatmap" if heatmap else "points") if save else None
     sinks = [sink for sink in (CsvSink(csv) if csv else None, pictures, labels) if sink]
     failed = 0
-    # Results that scroll by on a terminal are their own progress; the bar is for output that goes elsewhere.
-    scrolling = sys.stdout.isatty() and not as_json and not sinks
-    with tqdm(total=len(images), unit="image", delay=1, leave=False, disable=scrolling or None) as bar:
+    with progress_bar(total=len(images), unit="image") as bar:
 
         def report(error: ImageError) -> None:
             nonlocal failed
@@ -49,9 +48,8 @@ def predict(
             bar.update()
 
         for result in counter.stream(images, scale=scale, on_error=report):
-            if sys.stdout.isatty():
-                bar.clear()
-            print(json.dumps(result.to_dict()) if as_json else f"{printable(result.source)}: {result.count}", flush=True)
+            line = json.dumps(result.to_dict()) if as_json else f"{printable(result.source)}: {result.count}"
+            print_above(bar, line)
             for sink in sinks:
                 sink.write(result)
             bar.update()

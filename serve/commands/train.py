@@ -9,21 +9,29 @@ from crowdzoo.serve.terminal import say
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A name from `crowdzoo models`, or a .toml file.")],
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help="A name from `crowdzoo models`, or a .toml file.")
+    ],
     data: Annotated[list[Path], typer.Option(metavar="DIR", help="Images with labels. May be repeated.")],
     unlabeled: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE", help="More images, without labels. May be repeated.")
     ] = None,
-    no_people: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="Images with nobody in them.")] = None,
+    no_people: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Images with nobody in them.")
+    ] = None,
     start_from: Annotated[str | None, typer.Option("--from", metavar="M", help="Adapt this model.")] = None,
     minutes: Annotated[float | None, typer.Option(metavar="N", help="Fit the run into this time.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")] = False,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The model folder. By default runs/RECIPE.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The model folder. By default runs/RECIPE.")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="Install the result under this name.")] = None,
     labeled_list: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use the labels of the listed images only.")
     ] = None,
-    validation_list: Annotated[Path | None, typer.Option(metavar="FILE", help="Validate on the listed images.")] = None,
+    validation_list: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Validate on the listed images.")
+    ] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe setting.")
     ] = None,

@@ -70,7 +70,7 @@ class CropSampler:
     def _choose_scale(self, rng: np.random.Generator) -> float:
         if rng.random() < self.settings.wide_share:
             return float(np.exp(rng.uniform(*np.log(sorted(self.settings.wide_scale)))))
-        return rng.uniform(*sorted(self.settings.scale))
+        return rng.uniform(min(self.settings.scale), max(self.settings.scale))
 
     def _cut(self, index: int, scale: float, flip: bool, rng: np.random.Generator) -> tuple[Tensor, Points]:
         image, heads, size = self._store.images[index], self._store.points[index], self.settings.size
@@ -104,7 +104,8 @@ def recolour(images: Tensor, strength: float, grey_share: float, rng: np.random.
     mixing = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
     shift = brightness * (1 - contrast) * 115
     planes = images.permute(0, 3, 1, 2).flatten(2)
-    mixed = torch.baddbmm(*(upload(m.astype(np.float32), images.device) for m in (shift, mixing)), planes)
+    offsets, matrices = (upload(array.astype(np.float32), images.device) for array in (shift, mixing))
+    mixed = torch.baddbmm(offsets, matrices, planes)
     return mixed.clamp_(0, 255).view(batch, 3, height, width).permute(0, 2, 3, 1)
 
 

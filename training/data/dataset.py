@@ -20,7 +20,9 @@ from crowdzoo.training.data.pairing import ImageIndex, closeness
 Split = Literal["train", "val", "test"]
 
 _SPLITS: tuple[Split, ...] = ("train", "val", "test")
-_SPLIT_FOLDER = re.compile(r"(train|val|test)(ing|id|idation)?([-_ ]?(data|set|images|\d{4}))?", re.IGNORECASE)
+_SPLIT_FOLDER = re.compile(
+    r"(train|val|test)(ing|id|idation)?([-_ ]?(data|set|images|\d{4}))?", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +63,10 @@ class Dataset:
         for split in _SPLITS:
             counts = [len(sample.heads) for sample in self.labelled(split)]
             total = sum(sample.split == split for sample in self.samples)
+            title = f"{split}: " if self.has_splits else ""
             if total:
                 lines.append(
-                    f"  {f'{split}: ' if self.has_splits else ''}{len(counts)} labelled images with {sum(counts):,} heads "
+                    f"  {title}{len(counts)} labelled images with {sum(counts):,} heads "
                     f"({counts.count(0)} with nobody), {total - len(counts)} unlabelled"
                 )
         return lines + [f"  {note}" for note in self.notes]
@@ -174,7 +177,9 @@ def _pair(
     return {image: list(_nearest(image, entries)) for image, entries in found.items()}, strays
 
 
-def _nearest(image: Path, entries: list[tuple[LabelFile, ImageLabels]]) -> Iterator[tuple[LabelFile, ImageLabels]]:
+def _nearest(
+    image: Path, entries: list[tuple[LabelFile, ImageLabels]]
+) -> Iterator[tuple[LabelFile, ImageLabels]]:
     depths = [closeness(file.path, image)[0] for file, _ in entries]
     return (entry for entry, depth in zip(entries, depths, strict=True) if depth == max(depths))
 
@@ -192,7 +197,9 @@ def _in_pixels(image: Path, file: LabelFile, entry: ImageLabels) -> _Placed:
 
     if entry.size is None:
         # Labelling tools show a photo upright. The benchmarks' MAT files refer to the stored raster.
-        frames = [(False, stored), (True, upright)] if file.format == "MAT" else [(True, upright), (False, stored)]
+        frames = (
+            [(False, stored), (True, upright)] if file.format == "MAT" else [(True, upright), (False, stored)]
+        )
         apply_exif, size = max(frames, key=lambda frame: share_inside(frame[1]))
         outside = 1 - share_inside(size)
         if outside > 0.2 and outside * len(corners) > 2.5:  # a stray click or two is common
@@ -201,12 +208,14 @@ def _in_pixels(image: Path, file: LabelFile, entry: ImageLabels) -> _Placed:
                 f"({picture.width} x {picture.height}). Was it resized, or are x and y swapped?"
             )
         if corners.max() <= 1 and corners.any() and size.min() > 8:
-            raise CrowdzooError(f"{file.path}: the coordinates look like fractions of the image. Give pixels.")
+            raise CrowdzooError(
+                f"{file.path}: the coordinates look like fractions of the image. Give pixels."
+            )
         return _Placed(file.path, entry.marks, apply_exif)
 
     for apply_exif, size in ((True, upright), (False, stored)):
         factor = size / entry.size
-        if entry.size == (1, 1) or np.isclose(*factor, rtol=0.02):
+        if entry.size == (1, 1) or np.isclose(factor[0], factor[1], rtol=0.02):
             marks = [
                 replace(
                     mark,
@@ -228,5 +237,7 @@ def _label(sample: Sample, entries: list[_Placed], reading: Reading) -> Sample:
     for other in others:
         theirs = reading.heads(other.marks)
         if theirs.shape != points.shape or not np.allclose(np.sort(theirs, 0), np.sort(points, 0), atol=1.5):
-            raise CrowdzooError(f"{first.file} and {other.file} label {sample.image} differently. Remove one.")
+            raise CrowdzooError(
+                f"{first.file} and {other.file} label {sample.image} differently. Remove one."
+            )
     return replace(sample, points=points, apply_exif=first.apply_exif)

@@ -1,10 +1,12 @@
 """Which image a label belongs to."""
 
+import operator
 import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from crowdzoo.errors import CrowdzooError
@@ -27,7 +29,9 @@ class ImageIndex:
     def find(self, label_file: Path, written_name: str | None) -> Path | None:
         """The image that a label file names, or else the one that the file is named after."""
         written = PureWindowsPath(written_name or "")  # it splits at both kinds of slash
-        candidates = self._named(written.name, _UPLOAD_PREFIX) if written_name else self.named_like(label_file)
+        candidates = (
+            self._named(written.name, _UPLOAD_PREFIX) if written_name else self.named_like(label_file)
+        )
         if len(candidates) < 2:
             return next(iter(candidates), None)
         place = Path(os.path.normpath(label_file.parent / written.as_posix())) if written_name else label_file
@@ -61,4 +65,4 @@ def _key(name: str) -> str:
 
 
 def _shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    return len(os.path.commonprefix([first, second]))
+    return sum(takewhile(bool, map(operator.eq, first, second)))

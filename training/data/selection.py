@@ -40,7 +40,10 @@ class Selection:
             "left_out": [f"{sample.group}/{sample.image.name}" for sample in self.test_copies],
         }
         if self.labelled_by:
-            record |= {"labelled_by": self.labelled_by, "labelled_images": [s.image.name for s in self.labelled]}
+            record |= {
+                "labelled_by": self.labelled_by,
+                "labelled_images": [s.image.name for s in self.labelled],
+            }
         return record
 
     def fingerprint(self) -> str:
@@ -77,7 +80,9 @@ def select(
         # With a list, from outside it where there is room, so that the run has all of the list's images.
         spare = _without(pool, listed or [])
         candidates = spare if len(spare) >= 2 * settings.validation_share * len(pool) else pool
-        validation = _share_of_each_group(candidates, settings.validation_share * len(pool) / max(len(candidates), 1), seed)
+        validation = _share_of_each_group(
+            candidates, settings.validation_share * len(pool) / max(len(candidates), 1), seed
+        )
     labelled, labelled_by = _without(pool, validation), ""
     if listed is not None and labelled_list:
         labelled, labelled_by = _without(listed, validation), f"the list {labelled_list.name}"
@@ -105,7 +110,9 @@ class _Copies:
 
     def __contains__(self, sample: Sample) -> bool:
         alike = self._by_size.get(sample.image.stat().st_size, [])
-        return sample.image in alike or any(filecmp.cmp(sample.image, other, shallow=False) for other in alike)
+        return sample.image in alike or any(
+            filecmp.cmp(sample.image, other, shallow=False) for other in alike
+        )
 
 
 def _images_in(sources: Sequence[str]) -> list[Sample]:
@@ -134,7 +141,11 @@ def _share_of_each_group(samples: Sequence[Sample], share: float, seed: int) -> 
         groups[sample.group].append(sample)
     if not share:
         return []
-    return [s for group in groups.values() for s in group[: min(max(1, round(share * len(group))), len(group) - 1)]]
+    return [
+        s
+        for group in groups.values()
+        for s in group[: min(max(1, round(share * len(group))), len(group) - 1)]
+    ]
 
 
 def _listed(file: Path, samples: Sequence[Sample], left_out: Sequence[Sample]) -> list[Sample]:
@@ -149,5 +160,7 @@ def _listed(file: Path, samples: Sequence[Sample], left_out: Sequence[Sample]) -
     if not chosen:
         raise CrowdzooError(f"{file} names no images")
     if len(found) < len(chosen):
-        raise CrowdzooError(f"{file}: several images are called {found.most_common(1)[0][0]}. Give --data one dataset.")
+        raise CrowdzooError(
+            f"{file}: several images are called {found.most_common(1)[0][0]}. Give --data one dataset."
+        )
     return chosen

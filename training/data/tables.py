@@ -14,8 +14,34 @@ from crowdzoo.training.data.tools import via_mark
 Row = tuple[int, list[str]]  # line number, cells
 
 _COLUMN_NAMES = {
-    "x": ("x", "cx", "xc", "xcenter", "centerx", "xcentre", "centrex", "posx", "xpos", "xcoord", "col", "axis1"),
-    "y": ("y", "cy", "yc", "ycenter", "centery", "ycentre", "centrey", "posy", "ypos", "ycoord", "row", "axis0"),
+    "x": (
+        "x",
+        "cx",
+        "xc",
+        "xcenter",
+        "centerx",
+        "xcentre",
+        "centrex",
+        "posx",
+        "xpos",
+        "xcoord",
+        "col",
+        "axis1",
+    ),
+    "y": (
+        "y",
+        "cy",
+        "yc",
+        "ycenter",
+        "centery",
+        "ycentre",
+        "centrey",
+        "posy",
+        "ypos",
+        "ycoord",
+        "row",
+        "axis0",
+    ),
     "left": ("xmin", "x1", "left", "xtl"),
     "top": ("ymin", "y1", "top", "ytl"),
     "right": ("xmax", "x2", "right", "xbr"),
@@ -100,7 +126,9 @@ def _rows(text: str) -> list[Row]:
     rows = []
     for number, line in lines:
         bare = line.lstrip("# ") if delimiter != " " else " ".join(line.lstrip("# ").split())
-        cells = [cell.strip() for cell in next(csv.reader([bare], delimiter=delimiter, skipinitialspace=True))]
+        cells = [
+            cell.strip() for cell in next(csv.reader([bare], delimiter=delimiter, skipinitialspace=True))
+        ]
         while cells and not cells[-1]:
             cells.pop()
         if not line.lstrip().startswith("#") or _is_header(cells):
@@ -113,7 +141,10 @@ def _named_roles(header: list[str]) -> list[str]:
     roles = [_ROLES.get(name, "") for name in names]
     for role in filter(None, roles):
         if roles.count(role) > 1 and role in names:  # "x" beats "col", and "image" beats "path"
-            roles = [role if name == role else other * (other != role) for name, other in zip(names, roles, strict=True)]
+            roles = [
+                role if name == role else other * (other != role)
+                for name, other in zip(names, roles, strict=True)
+            ]
     return roles
 
 
@@ -143,7 +174,9 @@ def _is_image(cell: str) -> bool:
 def _roles_without_header(rows: list[Row]) -> list[str]:
     line, cells = rows[0]
     shape = "".join("i" if _is_image(cell) else "n" if _NUMBER.fullmatch(cell) else "t" for cell in cells)
-    if shape == "nnnnn" and all(re.fullmatch(r"\d+( (0|1|0?\.\d+|1\.0+)){4}", " ".join(row)) for _, row in rows):
+    if shape == "nnnnn" and all(
+        re.fullmatch(r"\d+( (0|1|0?\.\d+|1\.0+)){4}", " ".join(row)) for _, row in rows
+    ):
         return ["label", "x", "y", "box width", "box height"]  # YOLO
     if shape == "nnnnnn" and all(row[4:5] in (["1"], ["2"], ["3"]) for _, row in rows):
         return ["x", "y", "", "", "", ""]  # JHU-Crowd++: width, height, occlusion, blur
@@ -154,4 +187,6 @@ def _roles_without_header(rows: list[Row]) -> list[str]:
     if shape.replace("i", "").replace("t", "") == "nn" and "nn" in shape and len(shape) <= 4:
         axes = iter("xy")
         return [next(axes) if kind == "n" else "image" if kind == "i" else "label" for kind in shape]
-    raise LabelError(f"cannot tell which columns of line {line} ({' | '.join(cells)[:80]}) are x and y. {_ADD_HEADER}")
+    raise LabelError(
+        f"cannot tell which columns of line {line} ({' | '.join(cells)[:80]}) are x and y. {_ADD_HEADER}"
+    )

@@ -93,7 +93,9 @@ def _cvat_marks(shape: Element) -> list[Mark]:
     if shape.tag == "mask":
         left, top, width, height = (float(shape.attrib[key]) for key in ("left", "top", "width", "height"))
         return [_box(left, top, width, height, label)]
-    joints = [(j.get("label", ""), _cvat_points(j)[0]) for j in shape.iter("points") if j.get("outside") != "1"]
+    joints = [
+        (j.get("label", ""), _cvat_points(j)[0]) for j in shape.iter("points") if j.get("outside") != "1"
+    ]
     if shape.tag == "skeleton" and joints:
         face = [point for name, point in joints if _FACE_KEYPOINT.search(name)]
         return [Mark("body", bounding_box([point for _, point in joints], label).coordinates, label, face)]
@@ -165,9 +167,13 @@ def _coco_mark(annotation: dict[str, Any], category: dict[str, Any]) -> Mark:
     label = category.get("name", "")
     keypoints = np.reshape(annotation.get("keypoints") or [], (-1, 3))
     if len(keypoints) == 1 and keypoints[0, 2] > 0:
-        return Mark("point", keypoints[0, :2], label)
+        return Mark("point", keypoints[0, :2].tolist(), label)
     seen = keypoints[keypoints[:, 2] > 0, :2]
-    box = _box(*annotation["bbox"], label) if annotation.get("bbox") else bounding_box(seen.tolist(), label)
+    if annotation.get("bbox"):
+        left, top, width, height = annotation["bbox"]
+        box = _box(left, top, width, height, label)
+    else:
+        box = bounding_box(seen.tolist(), label)
     if not category.get("keypoints"):
         return box
     named = zip(category["keypoints"], keypoints, strict=False)

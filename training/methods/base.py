@@ -37,6 +37,7 @@ class Method(nn.Module):
 
     network: CountingNetwork
     """The one that is validated and kept."""
+    uses_unlabelled: bool
 
     def __init__(self, table: dict[str, Any], make_network: Callable[[], CountingNetwork]) -> None:
         super().__init__()
@@ -70,6 +71,9 @@ class MovingAverage:
         """Gathered at the first update, by when the networks are on their device."""
         average, current = (network.state_dict().values() for network in self._networks)
         return [
-            ([t for t in average if t.is_floating_point() == real], [t for t in current if t.is_floating_point() == real])
+            (
+                [t for t in average if t.is_floating_point() == real],
+                [t for t in current if t.is_floating_point() == real],
+            )
             for real in (True, False)
         ]

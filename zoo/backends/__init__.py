@@ -42,7 +42,9 @@ def open_backend(model: StoredModel, backend: str, device: str, precision: str) 
     if backend == "auto":
         backend = _fastest(model, device)
     if backend in ONNX_BACKENDS and device.startswith("cuda"):
-        raise CrowdzooError(f"The {backend} backend runs on the CPU only. For {device}, use the torch backend.")
+        raise CrowdzooError(
+            f"The {backend} backend runs on the CPU only. For {device}, use the torch backend."
+        )
     return _module(backend).open_model(model, device, precision)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from crowdzoo.backends import HEAD_TENSOR, Outputs
 from crowdzoo.backends.quiet import import_openvino
+from crowdzoo.backends.winograd import rewrite_convolutions
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.stored import StoredModel
 
@@ -28,6 +29,8 @@ class OpenVinoBackend:
         self.precision = precision
         # Two programs, so that pixel coordinates and sums stay float32 whatever the network runs in.
         network, decoder = _split_at_head(_read(file), file)
+        if precision == "fp32":
+            rewrite_convolutions(network)
         self._network = _compile(network, precision).create_infer_request()
         self._decoder = _compile(decoder, "fp32").create_infer_request()
         self._names = [result.get_friendly_name().split("/")[0] for result in decoder.get_results()]

@@ -51,7 +51,9 @@ def find_device(name: str) -> torch.device:
     if device.type not in ("cpu", "cuda"):
         raise CrowdzooError(f"Cannot use {name}. Choose auto, cpu, cuda or cuda:N")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        cause = f"PyTorch sees {torch.cuda.device_count()} GPUs" if torch.version.cuda else "PyTorch has no CUDA"
+        cause = (
+            f"PyTorch sees {torch.cuda.device_count()} GPUs" if torch.version.cuda else "PyTorch has no CUDA"
+        )
         raise CrowdzooError(f"Cannot use {name}: {cause}")
     return device
 

@@ -40,7 +40,7 @@ class CountingNetwork(nn.Module):
         raise NotImplementedError
 
     def channels_last(self) -> Self:
-        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self.to(memory_format=torch.channels_last)
 
 
 def _shortfall(side: int) -> int:

@@ -48,7 +48,9 @@ class Proposals(NamedTuple):
         spans = []
         for start, cells in zip(first.unbind(-1)[::-1], self.cells, strict=True):
             length = min(side, 2 * cells)
-            spans.append(start.clamp(0, 2 * cells - length)[:, None] + torch.arange(length, device=start.device))
+            spans.append(
+                start.clamp(0, 2 * cells - length)[:, None] + torch.arange(length, device=start.device)
+            )
         rows, columns = spans
         by_row = ANCHORS_PER_CELL * self.cells[1] * (rows // 2) + 2 * (rows % 2)
         by_column = ANCHORS_PER_CELL * (columns // 2) + columns % 2
@@ -127,7 +129,9 @@ class CompactHead(nn.Module):
         super().__init__()
         widths = (settings.width, *settings.tower)
         self.fine, self.coarse = (nn.Sequential(*_normed(inputs, settings.width, 1)) for inputs in channels)
-        layers = [(*_normed(inputs, outputs, 3), nn.ReLU(inplace=True)) for inputs, outputs in pairwise(widths)]
+        layers = [
+            (*_normed(inputs, outputs, 3), nn.ReLU(inplace=True)) for inputs, outputs in pairwise(widths)
+        ]
         self.tower = nn.Sequential(*(module for layer in layers for module in layer))
         self.output = nn.Conv2d(widths[-1], _POINT_CHANNELS + 1, 3, padding=1)
         nn.init.normal_(self.output.weight, std=0.01)

@@ -27,7 +27,7 @@ class Settings:
     name: str
     distance_weight: float = 0.05
     match_window: int = 32
-    """Anchors a side that a head may be matched to. 32 is all of a 128-pixel crop; 0 is scipy's dense solver."""
+    """Anchors a side that a head may be matched to. 32 is all of a 128-pixel crop; 0 solves densely."""
     background_weight: float = 0.5
     location_weight: float = 2e-4
     count_weight: float = 1.0
@@ -48,7 +48,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         require_within(self, 0, 1, "burn_in", "student_colour")
-        require_within(self, 0, 1e6, "distance_weight", "match_window", "background_weight", "location_weight")
+        require_within(
+            self, 0, 1e6, "distance_weight", "match_window", "background_weight", "location_weight"
+        )
         require_within(self, 0, 1e6, "count_weight", "cell_weight", "unlabelled_weight")
         if self.teacher_decay != "epoch":
             require_within(self, 0, 1, "teacher_decay")
@@ -62,6 +64,7 @@ class ConsistentPoint(Method):
     def __init__(self, table: dict[str, Any], make_network: Callable[[], CountingNetwork]) -> None:
         super().__init__(table, make_network)
         self.settings = read_record(Settings, table, "method")
+        self.uses_unlabelled = self.settings.unlabelled_weight > 0
         self._crossed = self.settings.framework == "cross-pseudo"
         network = make_network()
         partner = make_network() if self._crossed else copy.deepcopy(network).requires_grad_(False)
@@ -75,7 +78,7 @@ class ConsistentPoint(Method):
         images, heads = step.labelled_crops()
         parts = [self._losses(_propose(student, images, step), heads) for student in students]
         figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
-        if step.unlabelled and self.settings.unlabelled_weight and step.progress >= self.settings.burn_in:
+        if step.unlabelled and step.progress >= self.settings.burn_in:
             images = step.unlabelled.draw(step.batch_number, step.rng).images
             loss, per_crop = self._unlabelled_loss(students, images, step)
             figures |= {"unlabelled": loss, "pseudo_points": per_crop}
@@ -112,7 +115,9 @@ class ConsistentPoint(Method):
             targets = [pseudo_points(teacher, settings.neighbours) for teacher in teachers]
         for answer, teacher, (heads, weights) in zip(answers, teachers, targets, strict=True):
             density = None if teacher.density is None else teacher.density.detach()
-            total = total + self._losses(answer, heads, weights if settings.calibrate else None, density)["loss"]
+            total = (
+                total + self._losses(answer, heads, weights if settings.calibrate else None, density)["loss"]
+            )
         return total, torch.full_like(total, len(targets[0][1]) / len(images))
 
     def _losses(
@@ -121,7 +126,9 @@ class ConsistentPoint(Method):
         settings = self.settings
         matches = match(proposals, heads, settings.distance_weight, settings.match_window)
         figures = {
-            "classification": losses.classification_loss(proposals, matches, settings.background_weight, weights),
+            "classification": losses.classification_loss(
+                proposals, matches, settings.background_weight, weights
+            ),
             "location": losses.location_loss(proposals, matches, heads),
         }
         loss = figures["classification"] + settings.location_weight * figures["location"]

@@ -19,7 +19,9 @@ def classification_loss(
     logits = proposals.logits.flatten()
     targets = torch.zeros_like(logits).index_fill_(0, matches.proposal, 1)
     weights = (torch.ones_like(proposals.logits) * background).flatten()
-    weights[matches.proposal] = targets[matches.proposal] if head_weights is None else head_weights[matches.head]
+    weights[matches.proposal] = (
+        targets[matches.proposal] if head_weights is None else head_weights[matches.head]
+    )
     return functional.binary_cross_entropy_with_logits(logits, targets, weights)
 
 

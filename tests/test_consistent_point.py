@@ -1,0 +1,137 @@
+"""Each equation on a case small enough to work out by hand."""
+
+from math import log
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from crowdzoo.nets import build_network
+from crowdzoo.nets.p2pnet import Proposals
+from crowdzoo.training.data.crops import Heads
+from crowdzoo.training.methods.base import MovingAverage
+from crowdzoo.training.methods.consistent_point import losses
+from crowdzoo.training.methods.consistent_point.matching import Matches, match
+from crowdzoo.training.methods.consistent_point.pseudo_points import pseudo_points
+
+
+def anchors(rows, columns):
+    cells = [(8 * column + 4, 8 * row + 4) for row in range(rows) for column in range(columns)]
+    return torch.tensor([(x + dx, y + dy) for x, y in cells for dy in (-2, 2) for dx in (-2, 2)]).float()
+
+
+def proposals(scores, points, cells):
+    return Proposals(torch.tensor([scores]).logit(), torch.as_tensor(points).float()[None], None, cells)
+
+
+def heads(*points):
+    return Heads(torch.tensor(points).float().reshape(-1, 2), torch.zeros(len(points), dtype=torch.long))
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv4_conv_small", "efficientnet_b0"])
+def test_any_backbone_gives_the_published_anchors_and_ignores_the_padding(backbone):
+    network = build_network({"family": "p2pnet", "backbone": backbone, "width": 16}).eval()
+    head = network(torch.zeros(1, 20, 40, 3))
+    outputs = network.decode(torch.zeros_like(head), 20, 40)
+    torch.testing.assert_close(outputs["points"][0], anchors(4, 6))
+    torch.testing.assert_close(outputs["scores"][0], 0.5 * (anchors(4, 6) < torch.tensor([40, 20])).all(1))
+
+
+def test_a_surer_proposal_beats_a_nearer_one():
+    # Costs for a head at (2, 2): 0 - 0.1, 0.2 - 0.4, 0.2 - 0.2 and 0.28 - 0.45.
+    found = match(proposals([0.1, 0.4, 0.2, 0.45], anchors(1, 1), (1, 1)), heads((2, 2)), 0.05, 12)
+    assert found.proposal.tolist() == [1]
+
+
+@given(st.integers(0, 10**6), st.lists(st.integers(0, 90), min_size=1, max_size=4), st.sampled_from([3, 32]))
+def test_sparse_matching_reaches_the_dense_optimum(seed, counts, spread):
+    """Heads in one clump run out of candidates, and a crop may have more heads than proposals."""
+    torch.manual_seed(seed)
+    batch = len(counts)
+    given_ = Proposals(
+        2 * torch.randn(batch, 64), anchors(4, 4) + 5 * torch.randn(batch, 64, 2), None, (4, 4)
+    )
+    targets = Heads(
+        spread * torch.rand(sum(counts), 2), torch.arange(batch).repeat_interleave(torch.tensor(counts))
+    )
+    found = match(given_, targets, 0.05, 8)
+    assert len(set(found.proposal.tolist())) == len(found.head) == sum(min(count, 64) for count in counts)
+    assert (found.proposal // 64 == targets.crop[found.head]).all()
+    for crop in range(batch):
+        costs = 0.05 * cdist(targets.points, given_.points[crop]) - given_.logits[crop].sigmoid().numpy()
+        ours = (targets.crop[found.head] == crop).numpy()
+        own = costs[targets.crop.numpy() == crop]
+        total = costs[found.head.numpy()[ours], found.proposal.numpy()[ours] % 64].sum()
+        assert total == pytest.approx(own[linear_sum_assignment(own)].sum(), abs=2e-3)
+
+
+def test_a_narrow_window_finds_the_dense_matches_when_offsets_are_short():
+    torch.manual_seed(0)
+    given_ = Proposals(torch.randn(2, 2304) - 2, anchors(24, 24) + torch.randn(2, 2304, 2), None, (24, 24))
+    targets = Heads(192 * torch.rand(400, 2), torch.arange(400) // 200)
+    assert (
+        match(given_, targets, 0.05, 12).proposal.tolist()
+        == match(given_, targets, 0.05, 0).proposal.tolist()
+    )
+
+
+def test_the_two_losses():
+    given_ = proposals([0.8, 0.4, 0.1, 0.5], anchors(1, 1), (1, 1))
+    targets, pairs = heads((9, 10), (2, 3)), Matches(torch.tensor([0, 1]), torch.tensor([3, 0]))
+    background = 0.5 * (log(0.6) + log(0.9))
+    assert losses.location_loss(given_, pairs, targets) == pytest.approx((25 + 1) / 2)
+    assert losses.classification_loss(given_, pairs, 0.5) == pytest.approx(
+        -(log(0.5) + log(0.8) + background) / 4
+    )
+    calibrated = losses.classification_loss(given_, pairs, 0.5, torch.tensor([0.2, 0.9]))
+    assert calibrated == pytest.approx(-(0.2 * log(0.5) + 0.9 * log(0.8) + background) / 4)
+
+
+def test_with_no_heads_every_proposal_is_background():
+    given_ = proposals([0.2] * 4, anchors(1, 1), (1, 1))
+    nobody = pseudo_points(given_, 4)[0]
+    pairs = match(given_, nobody, 0.05, 12)
+    assert losses.location_loss(given_, pairs, nobody) == 0
+    assert losses.classification_loss(given_, pairs, 0.5) == pytest.approx(-0.5 * log(0.8))
+
+
+@pytest.mark.parametrize(
+    ("neighbours", "expected"),
+    [
+        (0, (7, 7)),
+        (4, ((7 + 10 + 6 + 10) / 4, (7 + 6 + 10 + 14) / 4)),  # the nodes at 6 and 10, across four cells
+        (16, ((16 * 8 + 1) / 16, (16 * 8 + 1 + 4) / 16)),
+    ],
+)
+def test_position_aggregation_and_calibration(neighbours, expected):
+    points, scores = anchors(2, 2), [0.1] * 16
+    points[3], scores[3] = torch.tensor([7.0, 7.0]), 0.9  # the anchor at (6, 6)
+    points[12] = torch.tensor([10.0, 14.0])  # the anchor at (10, 10), which is background
+    found, weights = pseudo_points(proposals(scores, points, (2, 2)), neighbours)
+    np.testing.assert_allclose(found.points, [expected])
+    np.testing.assert_allclose(weights, [0.8], atol=1e-6)
+
+
+def test_aggregation_slides_inwards_at_a_border():
+    found, _ = pseudo_points(proposals([0.9] + [0.1] * 15, anchors(2, 2) - 1.5, (2, 2)), 4)
+    np.testing.assert_allclose(found.points, [(2.5, 2.5)])
+
+
+@given(st.lists(st.tuples(st.floats(0, 32), st.floats(0, 32)), max_size=20))
+def test_count_targets_keep_every_head_and_are_the_losss_minimum(points):
+    target = losses.heads_per_cell(heads(*points), torch.zeros(1, 4, 4))
+    assert target.sum() == pytest.approx(len(points), abs=1e-4)
+    assert losses.count_loss(target, target, 0.5) == pytest.approx(0, abs=1e-4)
+    assert losses.count_loss(target + 0.1, target, 0.5) > 1e-3
+
+
+def test_the_teacher_averages_weights_and_statistics_and_copies_counters():
+    teacher, student = torch.nn.BatchNorm1d(1), torch.nn.BatchNorm1d(1)
+    for value in student.state_dict().values():
+        value.fill_(5)
+    MovingAverage(teacher, student).update(0.75)
+    assert [value.item() for value in teacher.state_dict().values()] == [2, 1.25, 1.25, 2, 5]
