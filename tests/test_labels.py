@@ -82,7 +82,8 @@ def studio_point(x, y):
         },
         {"a.json": labelme(*(("person", "rectangle", [[x - 8, y - 4], [x + 8, y + 40]]) for x, y in HEADS))},
         {
-            "x.xml": '<annotations><image name="d/a.jpg"><points points="10.5,20;150,40.25"/></image></annotations>'
+            "x.xml": '<annotations><image name="d/a.jpg">'
+            '<points points="10.5,20;150,40.25"/></image></annotations>'
         },
         {
             "x.json": [

@@ -1,7 +1,9 @@
 """The training loop, shared by every method."""
 
 import copy
+import ctypes
 import math
+import platform
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -220,6 +222,15 @@ class Loop:
                 name: value.to("cpu", copy=True) for name, value in self._average.state_dict().items()
             }
         return figures
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and faulting them in again costs a fifth of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**30)
+        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 def _freeze(method: Method, names: tuple[str, ...]) -> None:

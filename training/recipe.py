@@ -112,7 +112,7 @@ class ModelSettings:
     description: str = ""
     terms: str = "The terms of the images that it was trained on apply to these weights."
     resolution: Resolution = "native"
-    tile: int = 1408
+    tile: int = 1280
     storage: Literal["fp32", "fp16"] = "fp32"
     imagenet: bool = True
     """Start the backbone from ImageNet weights."""

@@ -1,7 +1,5 @@
 """A whole training run: from folders of images to a model folder."""
 
-import ctypes
-import platform
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -24,7 +22,7 @@ from crowdzoo.training.data.samplers import build_samplers
 from crowdzoo.training.data.selection import Selection, select
 from crowdzoo.training.evaluation import evaluate
 from crowdzoo.training.identity import Identity
-from crowdzoo.training.loop import DivergedError, Loop
+from crowdzoo.training.loop import DivergedError, Loop, keep_freed_memory
 from crowdzoo.training.methods import find_method
 from crowdzoo.training.processes import Processes, join_processes
 from crowdzoo.training.recipe import Recipe, load_recipe
@@ -59,7 +57,7 @@ def train(run: Run, say: Say = lambda line: None) -> Path:
     if run.name:
         install_folder(run.name)  # refuse a bad name before the hours of training
     folder = Path(run.out or Path("runs", run.name or recipe.name))
-    _keep_freed_memory()
+    keep_freed_memory()
     with join_processes(run.device) as processes:
         _Training(run, recipe, folder, processes, say if processes.is_main else lambda line: None).carry_out()
     return folder
@@ -239,12 +237,3 @@ class _Training:
         if name and (earlier := naming.install(self._folder, name)):
             self._say(f"The model that had this name is now in {earlier}")
         self._say(f"Count with it: crowdzoo predict PHOTO --model {name or self._folder}")
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and faulting them in again costs a fifth of a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 2**30)
-        libc.mallopt(trim_threshold, 2**31 - 1)

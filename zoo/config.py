@@ -25,7 +25,7 @@ class ModelConfig:
     """`family` picks the network in `crowdzoo.nets`; the other keys are that network's settings."""
     resolution: Resolution = "native"
     """A number is the longest side that the network is shown."""
-    tile: int = 1408
+    tile: int = 1280
     """An image of more than `tile` x `tile` pixels is run in tiles."""
     precisions: tuple[Precision, ...] = ("fp32", "bf16", "fp16")
     """Those that `auto` may choose."""

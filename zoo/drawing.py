@@ -18,13 +18,8 @@ _HEAT_CELLS = 256  # along the longer side
 _STRIP_ROWS = 512
 
 
-def draw_points(canvas: Image.Image, points: NDArray[np.float32]) -> None:
-    if not len(points):
-        return
-    from scipy.spatial import KDTree
-
-    # Dots shrink where heads are close, so that a dense crowd still shows through.
-    gaps = KDTree(points).query(points, k=[2, 3, 4])[0].mean(axis=1)
+def draw_points(canvas: Image.Image, points: NDArray[np.float32], gaps: NDArray[np.float64]) -> None:
+    """Dots shrink where heads are close, so that a dense crowd still shows through."""
     largest = max(3.0, max(canvas.size) / 190)
     diameters = (2 * np.clip(0.24 * gaps, 2, largest)).round().astype(int)
     for (x, y), diameter in zip(points.tolist(), diameters.tolist(), strict=True):

@@ -57,13 +57,19 @@ class Result:
         np.add.at(density, (cells[:, 1], cells[:, 0]), 1)
         return density
 
+    def gaps(self) -> NDArray[np.float64]:
+        """Each head's mean distance to its three nearest neighbours, in pixels. Infinite if it has fewer."""
+        from scipy.spatial import KDTree
+
+        return KDTree(self.points).query(self.points, k=[2, 3, 4])[0].mean(axis=1)
+
     def draw(self, style: DrawStyle = "points") -> Image.Image:
         """The upright picture with the count, and a dot on every head or a heat map."""
         from crowdzoo import drawing
 
         canvas = Image.fromarray(self.picture.pixels())
         if style == "points":
-            drawing.draw_points(canvas, self.points)
+            drawing.draw_points(canvas, self.points, self.gaps())
         elif style == "heatmap":
             drawing.draw_heatmap(canvas, self.points)
         else:
