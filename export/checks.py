@@ -32,7 +32,7 @@ _MOST_PICTURES = 100
 def check_parity(network: CountingNetwork, file: Path, config: ModelConfig) -> None:
     """Compare every output of every installed runtime with the network's, at two sizes."""
     source, stored = TorchBackend(network), StoredModel(file, config, file, None)
-    scenes = [np.asarray(draw_scene(40, *size)[0])[None] for size in ((320, 240), (203, 301))]
+    scenes = [np.asarray(draw_scene(40, *size)[0])[None] for size in ((320, 240), (197, 301))]
     expected = [source.run(scene) for scene in scenes]
     for name in installed_onnx_backends():
         backend = open_backend(stored, name, "cpu", "fp32")

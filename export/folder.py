@@ -1,5 +1,6 @@
 """Write model folders, and keep their config, ONNX file and card in step."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -48,13 +49,10 @@ def export_model(model: StoredModel, out: Path | None, pictures: list[tuple[Pict
     if out is None and model.onnx is None:
         return complete_folder(model, pictures).require_onnx()
     model.require_weights()
-    file = create_new(out or Path(), Path(model.config.name).name or "model", ".onnx")
-    try:
-        _export_onnx(model, file, pictures)
-    except BaseException:
-        file.unlink()
-        raise
-    return file
+    (folder := out or Path()).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
+        _export_onnx(model, checked := Path(scratch, ONNX_FILE), pictures)
+        return checked.replace(create_new(folder, Path(model.config.name).name or "model", ".onnx"))
 
 
 def _export_onnx(model: StoredModel, file: Path, pictures: list[tuple[Picture, int | None]]) -> ModelConfig:

@@ -78,6 +78,8 @@ def test_csv_replaces_only_its_own_kind(cli, photo):
     copies(photo, "other.jpg")
     assert cli("predict", "--csv", "other.jpg", "photo.jpg").status == 1
     assert Path("other.jpg").read_bytes() == photo.read_bytes()
+    Path("notes.csv").write_text("\nmine\n")
+    assert cli("predict", "photo.jpg", "--csv", "notes.csv").status == 1
     for source in ("photo.jpg", "other.jpg", "mistyped.jpg"):
         cli("predict", source, "--csv", "counts.csv")
     assert [row["source"] for row in csv.DictReader(Path("counts.csv").read_text().splitlines())] == [

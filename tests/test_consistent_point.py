@@ -91,6 +91,11 @@ def test_the_two_losses():
     assert calibrated == pytest.approx(-(0.2 * log(0.5) + 0.9 * log(0.8) + background) / 4)
 
 
+def test_the_neighbour_loss_draws_the_unmatched_anchors_to_a_head():
+    given_, pairs = proposals([0.5] * 4, anchors(1, 1), (1, 1)), Matches(torch.tensor([0]), torch.tensor([0]))
+    assert losses.neighbour_loss(given_, pairs, heads((3, 2))) == pytest.approx((9 + 17 + 25) / 4)
+
+
 def test_with_no_heads_every_proposal_is_background():
     given_ = proposals([0.2] * 4, anchors(1, 1), (1, 1))
     nobody = pseudo_points(given_, 4)[0]

@@ -67,6 +67,12 @@ def test_exif_orientation_is_applied_once(scene, tmp_path, suffix, orientation):
         assert difference(picture.pixels(0.5), upright.reduce(2)) < 6
 
 
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_damaged_exif_does_not_spoil_a_good_photo(scene, tmp_path, suffix):
+    scene[0].save(tmp_path / f"a.{suffix}", exif=b"Exif\0\0garbagegarbage", dpi=(72, 72), quality=95)
+    assert difference(Picture(tmp_path / f"a.{suffix}").pixels(), scene[0]) < 3
+
+
 def test_what_is_transparent_is_not_counted(model, scene):
     hidden = scene[0].copy()
     hidden.putalpha(0)

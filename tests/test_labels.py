@@ -13,6 +13,10 @@ from crowdzoo.training.data.dataset import find_dataset
 from crowdzoo.training.data.labels import read_label_file
 from crowdzoo.training.data.tables import read_table
 
+OUR_OUTPUTS = {
+    "counts.csv": "source,width,height,count\na.jpg,200,100,2\n",
+    "out.json": '{"source": "a"}\n' * 2,
+}
 HEADS = [[10.5, 20.0], [150.0, 40.25]]
 
 
@@ -69,6 +73,25 @@ def studio_point(x, y):
         {"a.csv": "xmin,ymin,xmax,ymax\n5.5,15,15.5,25\n145,35,155,45.5\n"},
         {"all.csv": "filename,x,y\na.jpg,10.5,20\nother.jpg,1,2\na.jpg,150,40.25\n"},
         {"all.csv": "Person,21,40,a.jpg,400,200\nPerson,300,80.5,a.jpg,400,200\n"},
+        {"a.csv": ",0,1\n0,10.5,20\n1,150,40.25\n"},
+        {"a.csv": "0,1\n10.5,20\n150,40.25\n"},
+        {"a.csv": "x,y,source\n10.5,20,manual\n150,40.25,auto\n"},
+        {
+            "all.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,400,200,head,20,38,22,42\n"
+            "a.jpg,400,200,head,299,80,301,81\n"
+        },
+        {"a.txt": "1 .0525 .2 .05 .1\n0 .5 .5 .2 .2\n1 .75 .4025 .05 .1\n", "classes.txt": "car\nhead\n"},
+        {"a.json": labelme(("adult", "point", HEADS[:1]), ("child", "point", HEADS[1:]))},
+        {"a.json": labelme(("head", "point", HEADS[:1]), (None, "point", HEADS[1:]))},
+        {
+            "x.json": [
+                {
+                    "img": "a.jpg",
+                    "annotation_id": 1,
+                    "kp": [studio_point(*h) | studio_point(*h)["value"] for h in HEADS],
+                }
+            ]
+        },
         {"labels/a.json": {"img_id": "a", "points": HEADS}},
         {
             "a.json": labelme(
@@ -118,9 +141,9 @@ def studio_point(x, y):
     ],
 )
 def test_every_format_gives_the_same_heads(tmp_path, files):
-    assert heads_in(folder_with(tmp_path, files | {"README.txt": "Notes", "meta.json": {"a": 1}})) == {
-        "a.jpg": HEADS
-    }
+    assert heads_in(
+        folder_with(tmp_path, files | {"README.txt": "Notes", "meta.json": {"a": 1}} | OUR_OUTPUTS)
+    ) == {"a.jpg": HEADS}
 
 
 def test_arrays(tmp_path):
@@ -158,6 +181,29 @@ def test_empty_means_nobody_and_missing_means_unlabelled(tmp_path):
     assert (
         "3 labelled images with 0 heads (3 with nobody), 1 unlabelled" in find_dataset(tmp_path).describe()[1]
     )
+
+
+def test_formats_and_kinds_may_be_mixed(tmp_path):
+    files = {
+        "a.txt": "3 4",
+        "b.json": labelme(("head", "point", [[3, 4]]), image="b.jpg"),
+        "c.json": labelme(("head", "rectangle", [[2, 3], [4, 5]]), image="c.jpg"),
+        "d.json": labelme(("person", "point", [[3, 4]]), image="d.jpg"),
+    }
+    folder_with(tmp_path, files, [f"{name}.jpg" for name in "abcd"])
+    assert list(heads_in(tmp_path).values()) == [[[3, 4]]] * 4
+
+
+@pytest.mark.parametrize("files", [{"cam2/1.txt": "3 4"}, {"all.csv": "file,x,y\ncam2/1.jpg,3,4\n"}])
+def test_the_label_of_a_deleted_frame_goes_to_no_other_camera(tmp_path, files):
+    folder_with(tmp_path, files, ["cam1/1.jpg", "cam2/2.jpg"])
+    assert list(heads_in(tmp_path).values()) == [None, None]
+
+
+def test_split_lists_respect_folders_and_dots(tmp_path):
+    images = ["cam1/1.jpg", "cam1/f.2.jpg", "cam2/1.jpg"]
+    folder_with(tmp_path, {"test.txt": "cam2/1.jpg\n", "valid.txt": "f.2\n"}, images)
+    assert [sample.split for sample in find_dataset(tmp_path).samples] == ["train", "val", "test"]
 
 
 def test_a_label_never_goes_to_its_namesake_in_another_split(tmp_path):
@@ -208,6 +254,9 @@ def test_labels_of_a_turned_photo_stay_on_their_heads(tmp_path):
     [
         ({"a.txt": "10 20\n30 oops\n"}, "line 2: y is 'oops'"),
         ({"a.txt": "10 20\n30\n"}, "line 2 has 1 columns"),
+        ({"a.csv": "x,y\n1,2\n#N/A,4\n5,6\n"}, "line 3: x is '#N/A'"),
+        ({"a.txt": "\0\0\0\0"}, "cannot tell"),
+        ({"a.npz": "PK\x03\x04cut"}, "damaged"),
         ({"a.txt": "1 2 3 4\n"}, "Add a header"),
         ({"a.csv": "x,y\n10,5,20,5\n"}, "line 2 has 4 columns"),
         ({"a.csv": "x,y,w,h\n1,2,3,4\n"}, "centre or a corner"),

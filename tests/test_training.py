@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -193,6 +194,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, data):
 def test_resuming_refuses_other_data_and_records_other_settings(cli, data, no_export):
     cli(*train("schedule.steps=2"))
     assert "network.width was 64" in cli(*train("network.width=32"), "--resume").err
+    assert "--from was unset" in cli(*train(), "--resume", "--from", "consistent-point-nano").err
     assert cli(*train("schedule.steps=4"), "--resume").status == 0
     assert "schedule.steps was 2 until step 2" in Path("out/README.md").read_text()
     Path("set/1.txt").write_text("5 5")
@@ -211,10 +213,12 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(cli, data, no_e
 
 def test_two_processes_train_one_model(cli, data):
     Path("worker.py").write_text(WITHOUT_EXPORT)
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
     options = train("schedule.steps=0", "schedule.epochs=3", "method.burn_in=0", "crops.images=1")
     environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
-    command = [*launch, "--local-addr=127.0.0.1", "worker.py", *options, "--device=cpu"]
+    command = [*launch, "--master-addr=127.0.0.1", "worker.py", *options, "--device=cpu"]
     subprocess.run(command, check=True, env=environment)
     record = find_model("out").config.training
     assert (record["processes"], record["steps"]) == (2, 6)  # 3 unlabelled images, 2 a step

@@ -13,7 +13,8 @@ from crowdzoo.images import Picture
 from crowdzoo.model import Model
 from crowdzoo.progress import progress_bar
 from crowdzoo.sinks import as_spreadsheet_text
-from crowdzoo.training.data.dataset import Dataset, Sample, Split, find_dataset
+from crowdzoo.training.data.dataset import Dataset, Sample, find_dataset
+from crowdzoo.training.data.splits import Split
 from crowdzoo.training.metrics import RADII, ImageScore, count_matches, summarise
 
 _CHECKED_IMAGES = 30

@@ -1,5 +1,6 @@
 """A name tells the truth: a run gets a paper's model name by itself only if it is what that name promises."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ def departures(recipe: Recipe, datasets: Sequence[Dataset], selection: Selection
     own = {sample.image for dataset in datasets for sample in dataset.labelled("train")}
     if len(own) != data.benchmark_images:
         found.append(f"on {len(own)} training images, not the {data.benchmark_images} of {data.benchmark}")
+    elif not all(re.fullmatch(data.benchmark_names, image.stem) for image in own):
+        found.append(f"on images that are not named like those of {data.benchmark}")
     elif abs(len(selection.labelled) / len(own) / data.labelled_share - 1) > _SHARE_TOLERANCE:
         found.append(f"with the labels of {len(selection.labelled)} images, not of {data.labelled_share:.0%}")
     if any(sample.image not in own for sample in selection.unlabelled):

@@ -36,7 +36,8 @@ class DataSettings:
     """Of the labelled crops, taken from drawn scenes."""
     benchmark: str = ""
     benchmark_images: int = 0
-    """With `benchmark`: the size of its training split, which tells a run on other data apart."""
+    benchmark_names: str = ""
+    """With `benchmark`: how many training images it has, and how they are named, to tell other data apart."""
 
     def __post_init__(self) -> None:
         require_within(self, 0, 0.9, "validation_share", "drawn_share")

@@ -15,7 +15,7 @@ from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.export.folder import MODEL_FILES, can_export, complete_folder, record_results, write_folder
 from crowdzoo.model import Model, load
 from crowdzoo.nets import CountingNetwork, build_network, load_network
-from crowdzoo.stored import StoredModel
+from crowdzoo.stored import CONFIG_FILE, StoredModel
 from crowdzoo.training import journal, naming
 from crowdzoo.training.data.dataset import Dataset, find_dataset
 from crowdzoo.training.data.samplers import build_samplers
@@ -81,15 +81,23 @@ class _Training:
 
     def carry_out(self) -> None:
         loop = self._build_loop()
-        identity = Identity.of(self._recipe, self._selection)
+        identity = Identity.of(
+            self._recipe, self._selection, self._start.config.name if self._start else None
+        )
         if self._checkpoint:
             identity = Identity(**self._checkpoint["identity"]).continued_as(
                 identity, self._checkpoint["state"]["step"]
             )
             loop.restore(self._checkpoint)
             self._say(f"Resuming after step {loop.state.step}.")
-        loop.limit_minutes(self._run.minutes)
         is_main = self._processes.is_main
+        written = self._processes.from_main(is_main and self._is_written(loop))
+        if written and self._run.name:
+            if is_main:
+                self._install(self._departures(loop, identity.changes))
+            return
+        if written or loop.progress < 1:  # otherwise it was stopped while writing the model
+            loop.limit_minutes(self._run.minutes)
         log = journal.Journal(self._logs, self._checkpoint) if is_main else None
         try:
             with closing(log) if log else nullcontext():
@@ -114,6 +122,15 @@ class _Training:
         if taken := [name for name in MODEL_FILES if (self._folder / name).exists()]:
             raise CrowdzooError(f"{self._folder} already has a {taken[0]}. Choose another --out.")
         return None
+
+    def _is_written(self, loop: Loop) -> bool:
+        """Whether the run has ended, and its model is whole."""
+        if loop.progress < 1 or not (self._folder / CONFIG_FILE).exists():
+            return False
+        config = StoredModel.from_folder(self._folder).config
+        return config.training.get("steps") == loop.state.step and bool(
+            config.results or not self._selection.validation
+        )
 
     def _select(self, datasets: list[Dataset]) -> Selection:
         run, recipe = self._run, self._recipe

@@ -45,7 +45,7 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
     """Open a catalogue name, a model folder or an ONNX file."""
     entries = {entry.name: entry for entry in list_models()}
     text = DEFAULT_MODEL if model is None else os.fspath(model)
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
     entry = entries.get(text) if model is None or isinstance(model, str) else None
     if entry and entry.folder:
         if model is not None and (path / CONFIG_FILE).is_file() and not path.samefile(entry.folder):

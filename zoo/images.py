@@ -4,6 +4,7 @@ import functools
 import io
 import math
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -195,7 +196,10 @@ def _orientation(image: Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these itself
         return 1
     # The base method, because PNG's own decodes the whole image to look for a misplaced tag.
-    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    try:
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # viewers show such a photo as it is stored
+        return 1
 
 
 def _to_rgb(image: Image.Image, size: tuple[int, int], *, may_draft: bool) -> Pixels:
@@ -230,7 +234,8 @@ def _white_level(image: Image.Image) -> float | None:
     """For deep greyscale. Cameras put 10, 12 or 14 bits in a 16-bit file, which would read as black."""
     if not image.mode.startswith(("I", "F")):
         return None
-    brightest = float(np.nanmax(np.asarray(image)))
+    sample = image.resize((min(image.width, 1024), min(image.height, 1024)), Image.Resampling.NEAREST)
+    brightest = float(np.nanpercentile(np.asarray(sample), 99.9))  # a hot pixel must not darken the rest
     if image.mode == "F" and brightest <= 1.5:
         return 1.0
     return next((2.0**bits - 1 for bits in (8, 10, 12, 14, 16) if brightest < 2**bits), brightest)

@@ -21,9 +21,9 @@ class CsvSink:
         header = ",".join(self.COLUMNS).encode()
         if file.is_dir():
             raise CrowdzooError(f"{file} is a folder. Name a CSV file.")
-        if file.is_file():
+        if file.is_file() and file.stat().st_size:
             with file.open("rb") as existing:
-                if existing.readline(200).removeprefix(b"\xef\xbb\xbf").strip() not in (b"", header):
+                if existing.readline(200).removeprefix(b"\xef\xbb\xbf").strip() != header:
                     raise CrowdzooError(f"{file} exists and is not a table of counts. Choose another name.")
         file.parent.mkdir(parents=True, exist_ok=True)
 
@@ -60,8 +60,9 @@ class LabelmeSink:
     def write(self, result: Result) -> None:
         image = Path(result.source).absolute()
         image = image.parent.resolve() / image.name
-        link = Path(os.path.relpath(image, self._folder)) if image.drive == self._folder.drive else image
-        if any(self._describes(file, link) for file in numbered_files(self._folder, image.stem, ".json")):
+        folder = image.parent if self._folder in image.parents else self._folder  # labelme looks beside it
+        link = Path(os.path.relpath(image, folder)) if image.drive == folder.drive else image
+        if any(self._describes(file, link) for file in numbered_files(folder, image.stem, ".json")):
             self.kept += 1
             return
         shapes: list[dict[str, object]] = [
@@ -77,7 +78,7 @@ class LabelmeSink:
             "imageHeight": result.height,
             "imageWidth": result.width,
         }
-        create_new(self._folder, image.stem, ".json").write_text(json.dumps(document, indent=1))
+        create_new(folder, image.stem, ".json").write_text(json.dumps(document, indent=1))
 
     @staticmethod
     def _describes(file: Path, image: Path) -> bool:

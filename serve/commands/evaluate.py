@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from crowdzoo import CrowdzooError, load
+from crowdzoo import CrowdzooError, list_models, load
 from crowdzoo.catalogue import find_model
 from crowdzoo.errors import require
 from crowdzoo.serve.commands import options
@@ -46,8 +46,9 @@ def evaluate(
 
     if record:
         require("export", "torch", "onnx")
-        if scale is not None or not find_model(model).path.is_dir():
-            raise CrowdzooError("--record needs a model folder, and the model's own scale")
+        bundled = [entry.name for entry in list_models() if entry.status == "bundled"]
+        if scale is not None or model in (None, *bundled) or not find_model(model).path.is_dir():
+            raise CrowdzooError("--record needs a --model of your own, as a folder, at the model's own scale")
     counter = load(model, backend=backend, device=device, precision=precision)
     dataset = find_dataset(data, nobody=no_people)
     chosen, samples = evaluation.evaluation_split(dataset, split)

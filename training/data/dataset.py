@@ -1,12 +1,8 @@
 """Find the images, labels and splits in a folder, as downloaded or as a user laid it out."""
 
-import os
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -14,15 +10,10 @@ from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.images import Picture, is_image_file
 from crowdzoo.sources import walk_files
 from crowdzoo.training.data import labels
-from crowdzoo.training.data.marks import ImageLabels, LabelError, LabelFile, Mark, Points, Reading
+from crowdzoo.training.data.marks import LabelError, Mark, Points, Reading
 from crowdzoo.training.data.pairing import ImageIndex, closeness
-
-Split = Literal["train", "val", "test"]
-
-_SPLITS: tuple[Split, ...] = ("train", "val", "test")
-_SPLIT_FOLDER = re.compile(
-    r"(train|val|test)(ing|id|idation)?([-_ ]?(data|set|images|\d{4}))?", re.IGNORECASE
-)
+from crowdzoo.training.data.placing import Placed, place
+from crowdzoo.training.data.splits import SPLITS, Split, split_by_folder, split_named, splits_by_list
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +51,7 @@ class Dataset:
 
     def describe(self) -> list[str]:
         lines = [f"{self.root}:"]
-        for split in _SPLITS:
+        for split in SPLITS:
             counts = [len(sample.heads) for sample in self.labelled(split)]
             total = sum(sample.split == split for sample in self.samples)
             title = f"{split}: " if self.has_splits else ""
@@ -79,36 +70,28 @@ def find_dataset(root: Path, *, nobody: bool = False) -> Dataset:
     images = [file for file in files if file.suffix.lower() not in labels.SUFFIXES and is_image_file(file)]
     if not images:
         raise CrowdzooError(f"{root} holds no images")
-    listed = _listed_splits(root)
-    samples = [_place(root, image, listed) for image in images]
+    index = ImageIndex(images)
+    listed, folder = splits_by_list(root, index), root.resolve()
+    name = f"{folder.parent.name}/{folder.name}" if split_named(folder.name) else folder.name
+    samples = []
+    for image in images:
+        split, above = split_by_folder(root, image)
+        points = np.empty((0, 2), np.float32) if nobody else None
+        samples.append(Sample(image, points, split or listed.get(image, "train"), "/".join((name, *above))))
     if nobody:
-        return Dataset(root, [replace(sample, points=np.empty((0, 2), np.float32)) for sample in samples])
+        return Dataset(root, samples)
 
-    found, strays = _pair(root, label_files, ImageIndex(images))
-    # A box's shape says what it holds, so boxes are judged in pixels.
-    in_pixels = {image: [_in_pixels(image, *entry) for entry in entries] for image, entries in found.items()}
-    try:
-        reading = Reading.choose([mark for entries in in_pixels.values() for mark in entries[0].marks])
-    except LabelError as error:
-        raise CrowdzooError(f"{root}: {error}") from error
-    samples = [
-        _label(sample, in_pixels[sample.image], reading) if sample.image in found else sample
-        for sample in samples
-    ]
-    formats = Counter(entries[0][0].format for entries in found.values())
-    notes = [f"labels: {', '.join(formats)}, read as {reading}"] if formats else []
-    if ignored := sum(len(e[0].marks) - len(reading.heads(e[0].marks)) for e in in_pixels.values()):
-        notes.append(f"{ignored} shapes of another name or kind are not counted")
+    found, strays = _pair(root, label_files, index)
+    readings = _readings(root, found)
+    samples = [_label(s, found[s.image], readings) if s.image in found else s for s in samples]
+    notes = [f"labels: {kind}, read as {reading}" for kind, reading in readings.items()]
+    left_out = {s.image: len(found[s.image][0].marks) - len(s.heads) for s in samples if s.image in found}
+    if total := sum(left_out.values()):
+        worst = max(left_out, key=left_out.__getitem__)
+        notes.append(f"{total} shapes of another name or kind are not counted, {left_out[worst]} in {worst}")
     if strays:
         notes.append(f"{len(strays)} labels match no image here, such as {strays[0]}")
     return Dataset(root, samples, notes)
-
-
-@dataclass(frozen=True)
-class _Placed:
-    file: Path
-    marks: list[Mark]
-    apply_exif: bool
 
 
 def _files_in(root: Path) -> list[Path]:
@@ -122,122 +105,48 @@ def _files_in(root: Path) -> list[Path]:
     return files
 
 
-def _listed_splits(root: Path) -> dict[str, Split]:
-    """NWPU-Crowd keeps all its images together, and names each split's in train.txt, val.txt and test.txt."""
-    lists = {split: root / f"{split}.txt" for split in _SPLITS}
-    return {stem: split for split, file in lists.items() if file.is_file() for stem in read_name_list(file)}
-
-
-def read_name_list(file: Path) -> list[str]:
-    """The image named first on each line, without its folder or suffix."""
-    try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise CrowdzooError(f"{file}: not UTF-8 text. Save it as UTF-8.") from error
-    names = [re.sub(r"(\s+\d+)+$", "", line.strip()) for line in lines]
-    return [Path(name.replace("\\", "/")).stem for name in names if name and not name.startswith("#")]
-
-
-def _split_folder(root: Path, file: Path) -> tuple[Split | None, tuple[str, ...]]:
-    """The split that a folder above the file names, and the folders above that one."""
-    folders = file.relative_to(root).parent.parts
-    for depth, folder in enumerate(folders):
-        if match := _SPLIT_FOLDER.fullmatch(folder):
-            return next(split for split in _SPLITS if split == match[1].lower()), folders[:depth]
-    return None, ()
-
-
-def _place(root: Path, image: Path, listed: dict[str, Split]) -> Sample:
-    split, above = _split_folder(root, image)
-    name = root.resolve()
-    own = f"{name.parent.name}/{name.name}" if _SPLIT_FOLDER.fullmatch(name.name) else name.name
-    return Sample(image, None, split or listed.get(image.stem, "train"), "/".join((own, *above)))
-
-
 def _pair(
     root: Path, label_files: list[Path], index: ImageIndex
-) -> tuple[dict[Path, list[tuple[LabelFile, ImageLabels]]], list[str]]:
+) -> tuple[dict[Path, list[Placed]], list[str]]:
     """Each image's nearest labels, and the labels that have no image."""
-    found: dict[Path, list[tuple[LabelFile, ImageLabels]]] = defaultdict(list)
+    found: dict[Path, list[Placed]] = defaultdict(list)
     strays = []
     for path in label_files:
-        named_after_image = bool(index.named_like(path))
-        file = labels.read_label_file(path, named_after_image=named_after_image)
-        if file is None and path.suffix.lower() in (".mat", ".npy", ".csv"):
-            strays.append(str(path))
-        for entry in file.images if file else []:
+        file = labels.read_label_file(path, named_after_image=bool(index.named_like(path)))
+        if file is None:
+            strays += [str(path)] if path.suffix.lower() in (".mat", ".npy") else []
+            continue
+        split = split_by_folder(root, path)[0]
+        for entry in file.images:
             image = index.find(path, entry.image)
-            if image is None and file and len(file.images) == 1:
+            if image is None and len(file.images) == 1:
                 image = index.find(path, None)  # both were renamed after labelling
-            split = _split_folder(root, path)[0]
-            if file is None or image is None or split not in (None, _split_folder(root, image)[0] or split):
+            if image is None or split not in (None, split_by_folder(root, image)[0] or split):
                 strays.append(f"{entry.image} in {path}" if entry.image else str(path))
             else:
-                found[image].append((file, entry))
-    return {image: list(_nearest(image, entries)) for image, entries in found.items()}, strays
+                found[image].append(place(image, file, entry))
+    for image, entries in found.items():
+        depths = [closeness(entry.file.path, image)[0] for entry in entries]
+        entries[:] = [entry for entry, depth in zip(entries, depths, strict=True) if depth == max(depths)]
+    return found, strays
 
 
-def _nearest(
-    image: Path, entries: list[tuple[LabelFile, ImageLabels]]
-) -> Iterator[tuple[LabelFile, ImageLabels]]:
-    depths = [closeness(file.path, image)[0] for file, _ in entries]
-    return (entry for entry, depth in zip(entries, depths, strict=True) if depth == max(depths))
+def _readings(root: Path, found: dict[Path, list[Placed]]) -> dict[str, Reading]:
+    """One for each format, since each tool has names of its own."""
+    marks: dict[str, list[Mark]] = defaultdict(list)
+    for entries in found.values():
+        for entry in entries:
+            marks[entry.file.format] += entry.marks
+    try:
+        return {kind: Reading.choose(own) for kind, own in marks.items()}
+    except LabelError as error:
+        raise CrowdzooError(f"{root}: {error}") from error
 
 
-def _in_pixels(image: Path, file: LabelFile, entry: ImageLabels) -> _Placed:
-    if not entry.marks:
-        return _Placed(file.path, [], True)
-    picture = Picture(image)
-    upright = np.array([picture.width, picture.height], float)
-    stored = upright[::-1] if picture.is_turned else upright
-    corners = np.unique([mark.coordinates[:2] for mark in entry.marks], axis=0)
-
-    def share_inside(size: np.ndarray) -> float:
-        return float(((corners >= -0.05 * size) & (corners <= 1.05 * size)).all(axis=1).mean())
-
-    if entry.size is None:
-        # Labelling tools show a photo upright. The benchmarks' MAT files refer to the stored raster.
-        frames = (
-            [(False, stored), (True, upright)] if file.format == "MAT" else [(True, upright), (False, stored)]
-        )
-        apply_exif, size = max(frames, key=lambda frame: share_inside(frame[1]))
-        outside = 1 - share_inside(size)
-        if outside > 0.2 and outside * len(corners) > 2.5:  # a stray click or two is common
-            raise CrowdzooError(
-                f"{file.path}: {outside:.0%} of the labels lie outside {image.name} "
-                f"({picture.width} x {picture.height}). Was it resized, or are x and y swapped?"
-            )
-        if corners.max() <= 1 and corners.any() and size.min() > 8:
-            raise CrowdzooError(
-                f"{file.path}: the coordinates look like fractions of the image. Give pixels."
-            )
-        return _Placed(file.path, entry.marks, apply_exif)
-
-    for apply_exif, size in ((True, upright), (False, stored)):
-        factor = size / entry.size
-        if entry.size == (1, 1) or np.isclose(factor[0], factor[1], rtol=0.02):
-            marks = [
-                replace(
-                    mark,
-                    coordinates=(np.reshape(mark.coordinates, (-1, 2)) * factor).ravel().tolist(),
-                    face=(np.reshape(mark.face, (-1, 2)) * factor).tolist(),
-                )
-                for mark in entry.marks
-            ]
-            return _Placed(file.path, marks, apply_exif)
-    raise CrowdzooError(
-        f"{file.path}: labelled at {entry.size[0]:g} x {entry.size[1]:g}, but {os.fspath(image)} "
-        f"is {picture.width} x {picture.height}, which is another shape"
-    )
-
-
-def _label(sample: Sample, entries: list[_Placed], reading: Reading) -> Sample:
-    first, *others = entries
-    points = reading.heads(first.marks)
-    for other in others:
-        theirs = reading.heads(other.marks)
+def _label(sample: Sample, entries: list[Placed], readings: dict[str, Reading]) -> Sample:
+    points, *others = (readings[entry.file.format].heads(entry.marks) for entry in entries)
+    for entry, theirs in zip(entries[1:], others, strict=True):
         if theirs.shape != points.shape or not np.allclose(np.sort(theirs, 0), np.sort(points, 0), atol=1.5):
-            raise CrowdzooError(
-                f"{first.file} and {other.file} label {sample.image} differently. Remove one."
-            )
-    return replace(sample, points=points, apply_exif=first.apply_exif)
+            files = f"{entries[0].file.path} and {entry.file.path}"
+            raise CrowdzooError(f"{files} label {sample.image} differently. Remove one.")
+    return replace(sample, points=points, apply_exif=entries[0].apply_exif)

@@ -2,9 +2,11 @@
 
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -36,7 +38,16 @@ def read_label_file(path: Path, *, named_after_image: bool = True) -> LabelFile 
         raise CrowdzooError(f"{path}: {error.strerror or error}") from error
     except LabelError as error:
         raise CrowdzooError(f"{path}: {error}") from error
-    except (ValueError, TypeError, LookupError, AttributeError, SyntaxError, EOFError, csv.Error) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        SyntaxError,
+        EOFError,
+        csv.Error,
+        BadZipFile,
+    ) as error:
         raise CrowdzooError(f"{path}: damaged, or not in the expected form ({error})") from error
     return LabelFile(path, *found) if found else None
 
@@ -46,7 +57,10 @@ def _read(path: Path, named_after_image: bool) -> tuple[str, list[ImageLabels]] 
     if path.stat().st_size == 0:
         return ("empty file", [ImageLabels(None, [])]) if named_after_image else None
     if suffix == ".json":
-        document = json.loads(path.read_bytes())
+        content = path.read_bytes()
+        if content.startswith(b'{"source": '):  # the output of predict --json
+            return None
+        document = json.loads(content)
         if export := tools.read_json(document):
             return export
         points = document.get("points") if isinstance(document, dict) else document
@@ -59,7 +73,7 @@ def _read(path: Path, named_after_image: bool) -> tuple[str, list[ImageLabels]] 
             return None
         text = path.read_text(encoding="utf-8-sig")
         if named_after_image or tables.names_images(text):
-            return "text" if suffix == ".txt" else "CSV", tables.read_table(text)
+            return "text" if suffix == ".txt" else "CSV", _with_class_names(path, tables.read_table(text))
         return None
     if not named_after_image:
         return None
@@ -67,6 +81,18 @@ def _read(path: Path, named_after_image: bool) -> tuple[str, list[ImageLabels]] 
         return "MAT", [_from_array(_mat_points(path))]
     arrays = np.load(path, allow_pickle=False)
     return "NumPy", [_from_array(arrays if isinstance(arrays, np.ndarray) else _the_points(dict(arrays)))]
+
+
+def _with_class_names(path: Path, images: list[ImageLabels]) -> list[ImageLabels]:
+    """YOLO numbers its classes, and names them in classes.txt."""
+    file = path.with_name("classes.txt")
+    if not file.is_file():
+        return images
+    names = {str(number): name for number, name in enumerate(file.read_text("utf-8-sig").splitlines())}
+    return [
+        replace(image, marks=[replace(mark, label=names.get(mark.label, mark.label)) for mark in image.marks])
+        for image in images
+    ]
 
 
 def _mat_points(path: Path) -> Any:

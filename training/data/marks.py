@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 Points = NDArray[np.float32]
 
 _HEAD = re.compile(r"(^|[^a-z])(heads?|faces?)($|[^a-z])", re.IGNORECASE)
-_PERSON = re.compile(r"person|people|pedestrian|human|body|^(wo)?m[ae]n$|^child", re.IGNORECASE)
+_PERSON = re.compile(
+    r"person|people|pedestrian|human|body|visitor|spectator|^(adult|child|kid)|^((wo)?m[ae]n|(fe)?male)$",
+    re.IGNORECASE,
+)
 _BODY_ASPECT = 1.5  # height over width: heads are near 1.2, standing people near 2.5
 
 
@@ -22,9 +25,12 @@ class LabelError(ValueError):
 
 @dataclass(frozen=True)
 class Mark:
-    """A point (x, y), or a box (left, top, right, bottom). A `body` is a box known to hold a whole person."""
+    """A point (x, y), or a box (left, top, right, bottom).
 
-    kind: Literal["point", "box", "body"]
+    A `body` is a box known to hold a whole person. `other` is the box of a line or a brush stroke.
+    """
+
+    kind: Literal["point", "box", "body", "other"]
     coordinates: Sequence[float]
     label: str = ""
     face: Sequence[Sequence[float]] = ()
@@ -52,9 +58,11 @@ def is_about_people(label: str) -> bool:
     return bool(_HEAD.search(label) or _PERSON.search(label))
 
 
-def bounding_box(corners: Sequence[Sequence[float]], label: str) -> Mark:
+def bounding_box(
+    corners: Sequence[Sequence[float]], label: str, kind: Literal["box", "other"] = "box"
+) -> Mark:
     xy = np.asarray(corners, float)
-    return Mark("box", (*xy.min(axis=0), *xy.max(axis=0)), label)
+    return Mark(kind, (*xy.min(axis=0), *xy.max(axis=0)), label)
 
 
 @dataclass(frozen=True)
@@ -62,34 +70,51 @@ class Reading:
     """Which marks are people. Chosen over a whole dataset, so that an image of one car reads as nobody."""
 
     labels: frozenset[str]
-    kinds: frozenset[str]
-    boxes_are_bodies: bool = False
+    boxes_are_bodies: bool
+    description: str
 
     @classmethod
     def choose(cls, marks: Sequence[Mark]) -> "Reading":
-        chosen = _named(marks, _HEAD) or _named(marks, _PERSON) or marks
-        chosen = [mark for mark in chosen if mark.kind == "point"] or chosen
-        reading = cls(frozenset(mark.label for mark in chosen), frozenset(mark.kind for mark in chosen))
-        boxes = np.array([mark.coordinates for mark in chosen if mark.kind == "box"], float)
-        if not len(boxes) or any(_HEAD.search(label) for label in reading.labels):
-            return reading
-        if len(reading.labels) > 1 and not any(map(is_about_people, reading.labels)):
+        usable = [mark for mark in marks if mark.kind != "other"]
+        if marks and not usable:
+            raise LabelError("the labels are all lines or brush strokes. Mark heads with points or boxes.")
+        labels = set(filter(is_about_people, {mark.label for mark in usable}))
+        labels = labels or {mark.label for mark in usable if mark.kind == "point"}
+        if not labels and len(labels := {mark.label for mark in usable}) > 1:
             raise LabelError(
-                f"cannot tell which of the box labels {sorted(reading.labels)} are people. "
-                "Name them 'head' or 'person'."
+                f"cannot tell which of the box labels {sorted(labels)} are people. Name them 'head' or "
+                "'person' (for YOLO, in a classes.txt beside the labels)."
             )
+        labels.add("")
+        unsure = [m for m in usable if m.label in labels and m.kind == "box" and not _HEAD.search(m.label)]
+        boxes = np.array([mark.coordinates for mark in unsure], float).reshape(-1, 4)
         sides = np.abs(boxes[:, 2:] - boxes[:, :2]).clip(1e-6)
-        return replace(reading, boxes_are_bodies=bool(np.median(sides[:, 1] / sides[:, 0]) > _BODY_ASPECT))
+        bodies = bool(unsure and np.median(sides[:, 1] / sides[:, 0]) > _BODY_ASPECT)
+        reading = cls(frozenset(labels), bodies, "")
+        people = reading._people(usable)
+        shapes = {
+            "points" if mark.kind == "point" else "whole people" if reading._is_body(mark) else "head boxes"
+            for mark in people
+        }
+        names = ", ".join(sorted({mark.label for mark in people} - {""})[:5])
+        described = " and ".join(sorted(shapes)) or "nobody"
+        return replace(reading, description=f"{described} named {names}" if names else described)
 
     def heads(self, marks: Sequence[Mark]) -> Points:
-        people = [mark for mark in marks if mark.label in self.labels and mark.kind in self.kinds]
-        return np.array([self._head(mark) for mark in people], np.float32).reshape(-1, 2)
+        return np.array([self._head(mark) for mark in self._people(marks)], np.float32).reshape(-1, 2)
 
     def __str__(self) -> str:
-        whole = "body" in self.kinds or self.boxes_are_bodies
-        shape = "whole-person boxes" if whole else "head boxes" if "box" in self.kinds else "points"
-        names = ", ".join(sorted(filter(None, self.labels))[:5])
-        return f"{shape} named {names}" if names else shape
+        return self.description
+
+    def _people(self, marks: Sequence[Mark]) -> list[Mark]:
+        """Where a person may be marked twice, heads beat bodies and points beat boxes."""
+        people = [mark for mark in marks if mark.label in self.labels and mark.kind != "other"]
+        if heads := set(filter(_HEAD.search, {mark.label for mark in people})):
+            people = [mark for mark in people if mark.label in heads or not mark.label]
+        return [mark for mark in people if mark.kind == "point"] or people
+
+    def _is_body(self, mark: Mark) -> bool:
+        return mark.kind == "body" or (self.boxes_are_bodies and not _HEAD.search(mark.label))
 
     def _head(self, mark: Mark) -> Sequence[float]:
         if mark.kind == "point":
@@ -97,12 +122,7 @@ class Reading:
         if len(mark.face):
             return np.mean(mark.face, axis=0)
         left, top, right, bottom = mark.coordinates
-        if mark.kind == "body" or self.boxes_are_bodies:
+        if self._is_body(mark):
             # By width as well, because a box cut off at the waist is short but no narrower.
             return (left + right) / 2, top + min(0.25 * (right - left), 0.3 * (bottom - top))
         return (left + right) / 2, (top + bottom) / 2
-
-
-def _named(marks: Sequence[Mark], pattern: re.Pattern[str]) -> list[Mark]:
-    labels = {label for label in {mark.label for mark in marks} if pattern.search(label)}
-    return [mark for mark in marks if mark.label in labels]

@@ -19,32 +19,43 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds one to each u
 class ImageIndex:
     def __init__(self, images: Iterable[Path]) -> None:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._folder_names: set[str] = set()
+        self._above_images: set[Path] = set()
         for image in images:
             self._by_stem[_key(image.stem)].append(image)
+            self._folder_names.add(image.parent.name)
+            self._above_images.update(image.parents)
 
     def named_like(self, label_file: Path) -> list[Path]:
         """Images for IMG_1.txt, IMG_1.jpg.txt, GT_IMG_1.mat or IMG_1_ann.mat."""
         return self._named(label_file.stem, _LABEL_AFFIX)
 
+    def called(self, written_name: str) -> list[Path]:
+        """Images for a name in a list or an export. Its folder counts if there is such a folder here."""
+        written = PureWindowsPath(written_name)  # it splits at both kinds of slash
+        images, folder = self._named(written.name, _UPLOAD_PREFIX), written.parent.name
+        if folder and folder in self._folder_names:
+            return [image for image in images if image.parent.name == folder]
+        return images
+
     def find(self, label_file: Path, written_name: str | None) -> Path | None:
         """The image that a label file names, or else the one that the file is named after."""
-        written = PureWindowsPath(written_name or "")  # it splits at both kinds of slash
-        candidates = (
-            self._named(written.name, _UPLOAD_PREFIX) if written_name else self.named_like(label_file)
-        )
-        if len(candidates) < 2:
-            return next(iter(candidates), None)
-        place = Path(os.path.normpath(label_file.parent / written.as_posix())) if written_name else label_file
-        if place in candidates:
-            return place
-        ranks = [
-            (_shared(written.parts[::-1], image.parts[::-1]), *closeness(label_file, image))
+        written = PureWindowsPath(written_name or "")
+        candidates = self.called(written_name) if written_name else self.named_like(label_file)
+        if (exact := Path(os.path.normpath(label_file.parent / written.as_posix()))) in candidates:
+            return exact
+        # A label whose image was deleted must not go to another camera's frame of the same name.
+        home = next(folder for folder in label_file.parents if folder in self._above_images)
+        ranks = {
+            image: (_shared(written.parts[::-1], image.parts[::-1]), *closeness(label_file, image))
             for image in candidates
-        ]
-        nearest = [image for image, rank in zip(candidates, ranks, strict=True) if rank == max(ranks)]
+            if home in image.parents
+        }
+        highest = max(ranks.values(), default=None)
+        nearest = [image for image, rank in ranks.items() if rank == highest]
         if len(nearest) > 1:
             raise CrowdzooError(f"{label_file}: could belong to {nearest[0]} or {nearest[1]}. Rename one.")
-        return nearest[0]
+        return next(iter(nearest), None)
 
     def _named(self, name: str, affix: re.Pattern[str]) -> list[Path]:
         name = _key(name)

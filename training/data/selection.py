@@ -10,7 +10,9 @@ from typing import Any
 
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.sources import expand
-from crowdzoo.training.data.dataset import Dataset, Sample, read_name_list
+from crowdzoo.training.data.dataset import Dataset, Sample
+from crowdzoo.training.data.pairing import ImageIndex
+from crowdzoo.training.data.splits import read_name_list
 from crowdzoo.training.recipe import DataSettings
 
 
@@ -89,12 +91,13 @@ def select(
     elif settings.labelled_share < 1:
         count = max(1, round(settings.labelled_share * len(pool)))
         labelled, labelled_by = _shuffled(labelled, seed + 1)[:count], f"a random draw with seed {seed}"
+    held_back = _Copies(validation + [sample for sample in everything if sample.split != "train"])
+    labelled = [sample for sample in labelled if sample not in held_back]
     if not labelled:
         found = [line for dataset in datasets for line in dataset.describe()]
         raise CrowdzooError("\n".join(["Found no labelled training images.", *found]))
 
     rest = _without([sample for sample in usable if sample.split == "train"], labelled + validation)
-    held_back = _Copies(validation + [sample for sample in everything if sample.split != "train"])
     others = {s.image.resolve(): replace(s, points=None) for s in rest + _images_in(unlabelled)}
     others_kept = [sample for sample in others.values() if sample not in held_back]
     return Selection(labelled, others_kept, validation, test_copies, labelled_by)
@@ -149,18 +152,17 @@ def _share_of_each_group(samples: Sequence[Sample], share: float, seed: int) -> 
 
 
 def _listed(file: Path, samples: Sequence[Sample], left_out: Sequence[Sample]) -> list[Sample]:
-    names = set(read_name_list(file))
-    chosen = [sample for sample in samples if sample.image.stem in names]
-    found = Counter(sample.image.stem for sample in chosen)
-    if missing := sorted(names - set(found) - {sample.image.stem for sample in left_out}):
-        raise CrowdzooError(
-            f"{file} names {len(missing)} images that are not among the labelled training images, "
-            f"such as {missing[0]}"
-        )
-    if not chosen:
+    index = ImageIndex(sample.image for sample in (*samples, *left_out))
+    images = set()
+    for name in read_name_list(file):
+        if len(found := index.called(name)) != 1:
+            cause = (
+                "fits several images. Give --data one dataset"
+                if found
+                else "is not a labelled training image"
+            )
+            raise CrowdzooError(f"{file}: {name} {cause}")
+        images.update(found)
+    if not images:
         raise CrowdzooError(f"{file} names no images")
-    if len(found) < len(chosen):
-        raise CrowdzooError(
-            f"{file}: several images are called {found.most_common(1)[0][0]}. Give --data one dataset."
-        )
-    return chosen
+    return [sample for sample in samples if sample.image in images]

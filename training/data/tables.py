@@ -14,56 +14,37 @@ from crowdzoo.training.data.tools import via_mark
 Row = tuple[int, list[str]]  # line number, cells
 
 _COLUMN_NAMES = {
-    "x": (
-        "x",
-        "cx",
-        "xc",
-        "xcenter",
-        "centerx",
-        "xcentre",
-        "centrex",
-        "posx",
-        "xpos",
-        "xcoord",
-        "col",
-        "axis1",
-    ),
-    "y": (
-        "y",
-        "cy",
-        "yc",
-        "ycenter",
-        "centery",
-        "ycentre",
-        "centrey",
-        "posy",
-        "ypos",
-        "ycoord",
-        "row",
-        "axis0",
-    ),
-    "left": ("xmin", "x1", "left", "xtl"),
-    "top": ("ymin", "y1", "top", "ytl"),
-    "right": ("xmax", "x2", "right", "xbr"),
-    "bottom": ("ymax", "y2", "bottom", "ybr"),
-    "width": ("w", "width"),
-    "height": ("h", "height"),
-    "image": ("image", "file", "filename", "imagename", "img", "path", "imagepath", "source"),
-    "label": ("label", "class", "category", "labelname"),
-    "via": ("regionshapeattributes",),
+    "x": "x cx xc xcenter centerx xcentre centrex posx xpos xcoord col axis1",
+    "y": "y cy yc ycenter centery ycentre centrey posy ypos ycoord row axis0",
+    "left": "xmin x1 left xtl",
+    "top": "ymin y1 top ytl",
+    "right": "xmax x2 right xbr",
+    "bottom": "ymax y2 bottom ybr",
+    "width": "w width",
+    "height": "h height",
+    "image": "image file filename imagename img path imagepath",
+    "label": "label class category labelname",
+    "via": "regionshapeattributes",
+    "via attributes": "regionattributes",
 }
-_ROLES = {name: role for role, names in _COLUMN_NAMES.items() for name in names}
+_ROLES = {name: role for role, names in _COLUMN_NAMES.items() for name in names.split()}
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?]|#*[,;\t])")  # but not a spreadsheet's #N/A, #REF! or ####
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_ADD_HEADER = "Add a header line such as x,y or xmin,ymin,xmax,ymax"
 
 
 def read_table(text: str) -> list[ImageLabels]:
     rows = _rows(text)
+    if len(rows) > 1 and rows[0][1] in (["0", "1"], ["", "0", "1"]):  # pandas' names for unnamed columns
+        rows[0][1][-2:] = "x", "y"
     header = next((index for index, (_, cells) in enumerate(rows[:10]) if _is_header(cells)), None)
     if header is not None:
         roles, rows = _roles(rows[header][1]), rows[header + 1 :]
-    elif rows:
-        roles = _roles_without_header(rows)
+    elif rows and not (roles := _headerless_roles(rows)):
+        line, cells = rows[0]
+        raise LabelError(
+            f"cannot tell which columns of line {line} ({' | '.join(cells)[:80]}) are x and y. "
+            "Add a header line such as x,y or xmin,ymin,xmax,ymax"
+        )
     if not rows:
         return [ImageLabels(None, [])]
 
@@ -83,7 +64,7 @@ def read_table(text: str) -> list[ImageLabels]:
             raise LabelError(f"line {line} names no image")
         image = row.get("image")
         marks[image].extend(_marks(roles, row, number))
-        if "image width" in row:
+        if "image width" in row and ("right" not in row or number("image width") >= number("right")):
             sizes[image] = number("image width"), number("image height")
         elif "box width" in row and "left" not in row:
             sizes[image] = 1, 1
@@ -94,8 +75,8 @@ def names_images(text: str) -> bool:
     """Whether a table that is not named after an image holds the labels of several."""
     rows = _rows(text[:20_000].rpartition("\n")[0] or text)[:10]
     return any(
-        (_is_header(cells) and "image" in _roles(cells)) or (len(cells) > 2 and any(map(_is_image, cells)))
-        for _, cells in rows
+        "image" in _roles(cells) if _is_header(cells) else _headerless_roles([(line, cells)], with_image=True)
+        for line, cells in rows
     )
 
 
@@ -103,7 +84,7 @@ def _marks(roles: list[str], row: dict[str, str], number: Callable[[str], float]
     label = row.get("label", "")
     if "via" in roles:
         shape = json.loads(row.get("via") or "{}")
-        return [via_mark(shape, label)] if shape else []
+        return [via_mark(shape, json.loads(row.get("via attributes") or "{}"))] if shape else []
     if "image" in roles and not any(row.get(role) for role in ("x", "y", "left", "top")):
         return []  # an image listed with nobody in it
     if "box width" in roles:
@@ -117,21 +98,23 @@ def _marks(roles: list[str], row: dict[str, str], number: Callable[[str], float]
 
 
 def _rows(text: str) -> list[Row]:
-    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if re.search(r"\w", line)]
-    last = next((line for _, line in reversed(lines) if not line.lstrip().startswith("#")), "")
+    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;|"\x1a')]
+    last = next((line for _, line in reversed(lines) if not _COMMENT.match(line)), "")
     outside_quotes = re.sub(r'"[^"]*"', "_", last).strip(" ")
     delimiter = next((mark for mark in "\t;|," if mark in outside_quotes), " ")
     if re.fullmatch(r"\d+,\d+( +\d+,\d+)+", outside_quotes):
         delimiter = " "  # those commas are decimal
     rows = []
     for number, line in lines:
-        bare = line.lstrip("# ") if delimiter != " " else " ".join(line.lstrip("# ").split())
+        is_comment = _COMMENT.match(line)
+        bare = line.lstrip("# ") if is_comment else line
+        bare = " ".join(bare.split()) if delimiter == " " else bare
         cells = [
             cell.strip() for cell in next(csv.reader([bare], delimiter=delimiter, skipinitialspace=True))
         ]
         while cells and not cells[-1]:
             cells.pop()
-        if not line.lstrip().startswith("#") or _is_header(cells):
+        if not is_comment or _is_header(cells):
             rows.append((number, cells))
     return rows
 
@@ -157,10 +140,13 @@ def _roles(header: list[str]) -> list[str]:
     roles = _named_roles(header)
     if repeated := [role for role in ("x", "y", "left", "top", "image") if roles.count(role) > 1]:
         raise LabelError(f"more than one column could be {repeated[0]}: {', '.join(header)}")
-    if "right" in roles or "width" not in roles or "height" not in roles:
+    if "width" not in roles or "height" not in roles:
+        return roles
+    if "right" in roles and "image" not in roles:
         return roles
     if "left" in roles:
-        return [f"box {role}" if role in ("width", "height") else role for role in roles]
+        whose = "image" if "right" in roles else "box"
+        return [f"{whose} {role}" if role in ("width", "height") else role for role in roles]
     raise LabelError(
         "with width and height, x and y could be a centre or a corner. Keep only x,y for head centres, "
         "or name the columns left,top,width,height"
@@ -171,8 +157,11 @@ def _is_image(cell: str) -> bool:
     return PurePath(cell).suffix.lower() in SUFFIXES
 
 
-def _roles_without_header(rows: list[Row]) -> list[str]:
-    line, cells = rows[0]
+def _headerless_roles(rows: list[Row], *, with_image: bool = False) -> list[str]:
+    """Empty unless the columns are those of a known format."""
+    cells = rows[0][1]
+    if with_image and not any(map(_is_image, cells)):
+        return []
     shape = "".join("i" if _is_image(cell) else "n" if _NUMBER.fullmatch(cell) else "t" for cell in cells)
     if shape == "nnnnn" and all(
         re.fullmatch(r"\d+( (0|1|0?\.\d+|1\.0+)){4}", " ".join(row)) for _, row in rows
@@ -187,6 +176,4 @@ def _roles_without_header(rows: list[Row]) -> list[str]:
     if shape.replace("i", "").replace("t", "") == "nn" and "nn" in shape and len(shape) <= 4:
         axes = iter("xy")
         return [next(axes) if kind == "n" else "image" if kind == "i" else "label" for kind in shape]
-    raise LabelError(
-        f"cannot tell which columns of line {line} ({' | '.join(cells)[:80]}) are x and y. {_ADD_HEADER}"
-    )
+    return []

@@ -19,6 +19,8 @@ def read_json(document: Any) -> tuple[str, list[ImageLabels]] | None:
         return None
     if "data" in first and "annotations" in first:
         return "Label Studio", _label_studio(document if isinstance(document, list) else [document])
+    if "annotation_id" in first and isinstance(document, list):
+        return "Label Studio", _label_studio([_unabridged(row) for row in document])
     if first is not document:
         return None
     if "shapes" in document:
@@ -44,7 +46,9 @@ def read_cvat(root: Element) -> list[ImageLabels]:
     ]
 
 
-def via_mark(shape: dict[str, Any], label: str) -> Mark:
+def via_mark(shape: dict[str, Any], attributes: dict[str, Any]) -> Mark:
+    names = [value for value in attributes.values() if isinstance(value, str)]
+    label = next(filter(is_about_people, names), names[0] if names else "")
     if shape["name"] in ("point", "circle", "ellipse"):
         return Mark("point", (shape["cx"], shape["cy"]), label)
     if shape["name"] == "rect":
@@ -63,14 +67,18 @@ def _box(left: float, top: float, width: float, height: float, label: str) -> Ma
 def _labelme(document: dict[str, Any]) -> ImageLabels:
     marks = []
     for shape in document["shapes"]:
-        kind, points, label = shape.get("shape_type") or "polygon", shape["points"], shape.get("label") or ""
+        kind, points, label = (
+            shape.get("shape_type") or "polygon",
+            shape["points"],
+            str(shape.get("label") or ""),
+        )
         if kind in ("point", "points"):
             marks += [Mark("point", point, label) for point in points]
         elif kind == "circle":
             radius = np.hypot(*np.subtract(points[1], points[0]))
             marks.append(_box(points[0][0] - radius, points[0][1] - radius, 2 * radius, 2 * radius, label))
-        elif kind not in ("line", "linestrip"):
-            marks.append(bounding_box(points, label))
+        else:
+            marks.append(bounding_box(points, label, "other" if kind in ("line", "linestrip") else "box"))
     size = _size(document.get("imageWidth"), document.get("imageHeight"))
     return ImageLabels(document.get("imagePath"), marks, size)
 
@@ -88,8 +96,8 @@ def _cvat_marks(shape: Element) -> list[Mark]:
     if shape.tag == "ellipse":
         x, y, across, down = (float(shape.attrib[key]) for key in ("cx", "cy", "rx", "ry"))
         return [_box(x - across, y - down, 2 * across, 2 * down, label)]
-    if shape.tag == "polygon":
-        return [bounding_box(_cvat_points(shape), label)]
+    if shape.tag in ("polygon", "polyline"):
+        return [bounding_box(_cvat_points(shape), label, "box" if shape.tag == "polygon" else "other")]
     if shape.tag == "mask":
         left, top, width, height = (float(shape.attrib[key]) for key in ("left", "top", "width", "height"))
         return [_box(left, top, width, height, label)]
@@ -108,9 +116,13 @@ def _label_studio(tasks: list[dict[str, Any]]) -> list[ImageLabels]:
         done = [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
         if not done:
             continue
-        regions = [region for region in done[-1]["result"] if "original_width" in region]
-        regions = list({region.get("id", index): region for index, region in enumerate(regions)}.values())
-        marks = [mark for region in regions if (mark := _label_studio_mark(region))]
+        by_id: dict[Any, dict[str, Any]] = {}
+        for number, region in enumerate(done[-1]["result"]):
+            if "original_width" in region:  # a region's name and attributes may be further results of its id
+                whole = by_id.setdefault(region.get("id", number), region)
+                whole["value"] = region["value"] | whole["value"]
+        regions = list(by_id.values())
+        marks = [_label_studio_mark(region) for region in regions]
         size = _size(regions[0]["original_width"], regions[0]["original_height"]) if regions else None
         data = task["data"]
         url = data.get("image") or data.get("img") or next(v for v in data.values() if isinstance(v, str))
@@ -119,14 +131,21 @@ def _label_studio(tasks: list[dict[str, Any]]) -> list[ImageLabels]:
     return images
 
 
-def _label_studio_mark(region: dict[str, Any]) -> Mark | None:
-    value, kind = region["value"], region["type"]
+def _unabridged(row: dict[str, Any]) -> dict[str, Any]:
+    """A row of Label Studio's JSON-MIN as a task."""
+    values = [value for field in row.values() if isinstance(field, list) for value in field]
+    result = [value | {"value": value} for value in values if isinstance(value, dict)]
+    return {"data": row, "annotations": [{"result": result}] if row.get("annotation_id") else []}
+
+
+def _label_studio_mark(region: dict[str, Any]) -> Mark:
+    value = region["value"]
     per_cent = np.array([region["original_width"], region["original_height"]]) / 100
-    label = next(iter(value.get(kind) or value.get("labels") or []), "")
+    label = next((str(names[0]) for key, names in value.items() if key.endswith("labels") and names), "")
     if "points" in value:
         return bounding_box(value["points"] * per_cent, label)
     if "x" not in value:
-        return None
+        return bounding_box([(0, 0), (100 * per_cent).tolist()], label, "other")
     x, y = (value["x"], value["y"]) * per_cent
     if "height" in value:
         width, height = (value["width"], value["height"]) * per_cent
@@ -139,11 +158,7 @@ def _label_studio_mark(region: dict[str, Any]) -> Mark | None:
 
 def _via(entry: dict[str, Any]) -> ImageLabels:
     regions = entry["regions"].values() if isinstance(entry["regions"], dict) else entry["regions"]
-    marks = []
-    for region in regions:
-        names = [value for value in region.get("region_attributes", {}).values() if isinstance(value, str)]
-        label = next(filter(is_about_people, names), names[0] if names else "")
-        marks.append(via_mark(region["shape_attributes"], label))
+    marks = [via_mark(region["shape_attributes"], region.get("region_attributes", {})) for region in regions]
     return ImageLabels(entry["filename"], marks)
 
 

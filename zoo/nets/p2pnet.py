@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
 from crowdzoo.nets.base import CountingNetwork
+from crowdzoo.nets.duplicates import demote_duplicates
 
 PITCH = STRIDE // 2
 """The anchors of all cells form one lattice. Node (row, column) is at PITCH * (column + 1/2, row + 1/2)."""
@@ -77,18 +78,21 @@ class P2PNet(CountingNetwork):
     def propose(self, images: Tensor) -> Proposals:
         head = self(images)
         with torch.autocast(head.device.type, enabled=False):
-            return _proposals(head.float())
+            logits, across, down, density = _planes(head.float())
+        return Proposals(_in_order(logits), _as_points(across, down), density, (head.shape[2], head.shape[3]))
 
     def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
-        proposals = _proposals(head)
-        x, y = _anchor_axes(head)
+        x, y = _anchors(head)
         inside = (x - PITCH / 2 < width).float() * (y - PITCH / 2 < height).float()
-        scores = proposals.logits.sigmoid() * inside.reshape(1, -1)
-        outputs = {"scores": scores, "points": proposals.points}
-        if proposals.density is None:
-            return outputs | {"count": (scores > self.settings.threshold).float().sum(1)}
-        density = proposals.density[:, : (height + STRIDE - 1) // STRIDE, : (width + STRIDE - 1) // STRIDE]
-        return outputs | {"count": density.sum(2).sum(1).round(), "density": density}
+        logits, across, down, density = _planes(head)
+        scores = logits.sigmoid() * inside
+        if density is None:
+            counted = {"count": (scores > self.settings.threshold).float().flatten(1).sum(1)}
+        else:
+            scores = demote_duplicates(scores, across, down)
+            density = density[:, : (height + STRIDE - 1) // STRIDE, : (width + STRIDE - 1) // STRIDE]
+            counted = {"count": density.sum(2).sum(1).round(), "density": density}
+        return {"scores": _in_order(scores), "points": _as_points(across, down)} | counted
 
 
 class PublishedHead(nn.Module):
@@ -152,23 +156,25 @@ def _doubled(features: Tensor) -> Tensor:
     return nn.functional.interpolate(features, scale_factor=2.0, mode="nearest")
 
 
-def _anchor_axes(head: Tensor) -> tuple[Tensor, Tensor]:
-    """The anchors' x as (1, columns, 4) and y as (rows, 1, 4)."""
+def _anchors(head: Tensor) -> tuple[Tensor, Tensor]:
+    """The anchors' x as (1, 4, 1, columns) and y as (1, 4, rows, 1)."""
     rows, columns = (STRIDE * torch.arange(side, device=head.device).float() for side in head.shape[2:])
-    anchor = torch.arange(ANCHORS_PER_CELL, device=head.device)
-    return (
-        columns.view(1, -1, 1) + PITCH * (anchor % 2 + 0.5),
-        rows.view(-1, 1, 1) + PITCH * (anchor // 2 + 0.5),
-    )
+    anchor = torch.arange(ANCHORS_PER_CELL, device=head.device).view(1, -1, 1, 1)
+    return columns + PITCH * (anchor % 2 + 0.5), rows[:, None] + PITCH * (anchor // 2 + 0.5)
 
 
-def _proposals(head: Tensor) -> Proposals:
-    batch, channels, rows, columns = head.shape
-    cells = head.permute(0, 2, 3, 1)
-    x, y = _anchor_axes(head)
-    zeros = torch.zeros_like
-    across, down = torch.stack([x, zeros(x)], -1).flatten(2), torch.stack([zeros(y), y], -1).flatten(2)
-    points = cells[..., ANCHORS_PER_CELL:_POINT_CHANNELS] + across + down
-    density = nn.functional.softplus(head[:, _POINT_CHANNELS]) if channels > _POINT_CHANNELS else None
-    logits = cells[..., :ANCHORS_PER_CELL].reshape(batch, -1)
-    return Proposals(logits, points.reshape(batch, -1, 2), density, (rows, columns))
+def _planes(head: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """Logits, x and y, each (batch, 4, rows, columns), and the density if there is one."""
+    x, y = _anchors(head)
+    offsets = head[:, ANCHORS_PER_CELL:_POINT_CHANNELS]
+    density = nn.functional.softplus(head[:, _POINT_CHANNELS]) if head.shape[1] > _POINT_CHANNELS else None
+    return head[:, :ANCHORS_PER_CELL], offsets[:, 0::2] + x, offsets[:, 1::2] + y, density
+
+
+def _in_order(plane: Tensor) -> Tensor:
+    return plane.permute(0, 2, 3, 1).flatten(1)
+
+
+def _as_points(x: Tensor, y: Tensor) -> Tensor:
+    # Joined as planes: runtimes join along the last axis one number at a time.
+    return _in_order(torch.stack([x, y], dim=2).flatten(1, 2)).reshape(x.shape[0], -1, 2)

@@ -30,6 +30,7 @@ class Settings:
     """Anchors a side that a head may be matched to. 32 is all of a 128-pixel crop; 0 solves densely."""
     background_weight: float = 0.5
     location_weight: float = 2e-4
+    neighbour_weight: float = 0.0
     count_weight: float = 1.0
     cell_weight: float = 0.0
     unlabelled_weight: float = 0.1
@@ -51,7 +52,7 @@ class Settings:
         require_within(
             self, 0, 1e6, "distance_weight", "match_window", "background_weight", "location_weight"
         )
-        require_within(self, 0, 1e6, "count_weight", "cell_weight", "unlabelled_weight")
+        require_within(self, 0, 1e6, "neighbour_weight", "count_weight", "cell_weight", "unlabelled_weight")
         if self.teacher_decay != "epoch":
             require_within(self, 0, 1, "teacher_decay")
 
@@ -70,6 +71,10 @@ class ConsistentPoint(Method):
         partner = make_network() if self._crossed else copy.deepcopy(network).requires_grad_(False)
         if not isinstance(network, P2PNet) or not isinstance(partner, P2PNet):
             raise CrowdzooError("Consistent-Point trains networks of the p2pnet family only")
+        if self._crossed:  # two copies of one starting model would have nothing to teach each other
+            with torch.no_grad():
+                for weight in partner.head.parameters():
+                    weight.mul_(1 + 0.2 * torch.randn_like(weight))
         self.network, self.partner = network, partner
         self._teacher = MovingAverage(partner, network)
 
@@ -78,7 +83,9 @@ class ConsistentPoint(Method):
         images, heads = step.labelled_crops()
         parts = [self._losses(_propose(student, images, step), heads) for student in students]
         figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
-        if step.unlabelled and step.progress >= self.settings.burn_in:
+        # A teacher that moves once an epoch knows nothing until the first one has ended.
+        taught = self.settings.teacher_decay != "epoch" or self._crossed or step.index >= step.steps_per_epoch
+        if step.unlabelled and taught and step.progress >= self.settings.burn_in:
             images = step.unlabelled.draw(step.batch_number, step.rng).images
             loss, per_crop = self._unlabelled_loss(students, images, step)
             figures |= {"unlabelled": loss, "pseudo_points": per_crop}
@@ -132,6 +139,9 @@ class ConsistentPoint(Method):
             "location": losses.location_loss(proposals, matches, heads),
         }
         loss = figures["classification"] + settings.location_weight * figures["location"]
+        if settings.neighbour_weight:
+            figures["neighbours"] = losses.neighbour_loss(proposals, matches, heads)
+            loss = loss + settings.neighbour_weight * figures["neighbours"]
         if proposals.density is not None:
             target = losses.heads_per_cell(heads, proposals.density) if density is None else density
             figures["count"] = losses.count_loss(proposals.density, target, settings.cell_weight)

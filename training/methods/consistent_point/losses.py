@@ -31,6 +31,20 @@ def location_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tenso
     return errors.square().sum() / max(len(errors), 1)
 
 
+def neighbour_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tensor:
+    """The location loss of the unmatched among the four anchors around each head.
+
+    Position Aggregation averages these anchors' points, and one-to-one matching alone never trains them.
+    """
+    around = proposals.window(heads.points, 2) + proposals.logits.shape[1] * heads.crop[:, None]
+    free = torch.ones_like(proposals.logits).flatten().index_fill_(0, matches.proposal, 0)
+    errors = (
+        proposals.points.flatten(0, 1).index_select(0, around.flatten()).view(-1, 4, 2)
+        - heads.points[:, None]
+    )
+    return (errors.square().sum(2) * free[around]).sum() / max(around.numel(), 1)
+
+
 def count_loss(density: Tensor, target: Tensor, cell_weight: float) -> Tensor:
     """Poisson deviance per cell, of overlapping 32-pixel blocks and of the cells themselves."""
     blocks = (

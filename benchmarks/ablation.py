@@ -1,0 +1,63 @@
+"""Consistent-Point's ablation with the nano network, from ImageNet weights, with equal labelled steps.
+
+python benchmarks/ablation.py ShanghaiTech/part_A label_list/sha-10.txt [--steps N] [--out DIR]
+
+It can be stopped and started again. The test split is read once a run has ended, and chooses nothing.
+"""
+
+import argparse
+from pathlib import Path
+
+import crowdzoo
+from crowdzoo.training.data.dataset import find_dataset
+from crowdzoo.training.evaluation import evaluate
+from crowdzoo.training.run import Run, train
+
+COMMON = [
+    "data.validation_share=0.15",
+    "data.drawn_share=0",
+    "data.favour_crowds=false",
+    "crops.size=128",
+    "crops.images=12",
+    "crops.wide_share=0",
+    "schedule.validations=1",
+    "schedule.fixed_statistics_from=0.4",
+    "method.burn_in=0.4",
+    "method.teacher_decay=0.99",
+]
+VARIANTS = {  # folder: title, the paper's MAE, settings
+    "labelled": ("Labelled only", 78.1, ["method.unlabelled_weight=0"]),
+    "teacher": ("Mean teacher", 81.6, ["method.neighbours=0", "method.calibrate=false"]),
+    "pa": ("+ PA", 66.1, ["method.calibrate=false"]),
+    "pa-iuc": ("+ PA + IUC", 63.6, []),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("labelled_list", type=Path)
+    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
+    options = parser.parse_args()
+    tests = find_dataset(options.data).labelled("test")
+    print(
+        "| Variant | MAE | RMSE | Bias | F1 at 4 px | F1 at 8 px | The paper's MAE |\n" + "| --- " * 7 + "|"
+    )
+    for name, (title, published, settings) in VARIANTS.items():
+        folder = options.out / name
+        if not (folder / "model.onnx").exists():
+            settings = [*COMMON, f"schedule.steps={options.steps}", *settings]
+            listed = options.labelled_list
+            train(
+                Run(
+                    "consistent-point-nano",
+                    [options.data],
+                    labeled_list=listed,
+                    out=folder,
+                    resume=True,
+                    settings=settings,
+                )
+            )
+        figures = evaluate(crowdzoo.load(folder), tests).overall
+        cells = [f"{figures[key]:.1f}" for key in ("mae", "rmse", "bias", "f1_4", "f1_8")]
+        print(f"| {title} | {' | '.join(cells)} | {published} |", flush=True)
