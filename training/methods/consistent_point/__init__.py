@@ -120,16 +120,13 @@ class ConsistentPoint(Method):
         with torch.no_grad():
             teachers = answers[::-1] if self._crossed else [_propose(self.partner.eval(), images, step)]
             targets = [pseudo_points(teacher, settings.neighbours) for teacher in teachers]
-        for answer, teacher, (heads, weights) in zip(answers, teachers, targets, strict=True):
-            density = None if teacher.density is None else teacher.density.detach()
-            total = (
-                total + self._losses(answer, heads, weights if settings.calibrate else None, density)["loss"]
-            )
+        for answer, (heads, weights) in zip(answers, targets, strict=True):
+            # Not the count channel: copying the teacher's density only preserves its errors.
+            points_only = answer._replace(density=None)
+            total = total + self._losses(points_only, heads, weights if settings.calibrate else None)["loss"]
         return total, torch.full_like(total, len(targets[0][1]) / len(images))
 
-    def _losses(
-        self, proposals: Proposals, heads: Heads, weights: Tensor | None = None, density: Tensor | None = None
-    ) -> dict[str, Tensor]:
+    def _losses(self, proposals: Proposals, heads: Heads, weights: Tensor | None = None) -> dict[str, Tensor]:
         settings = self.settings
         matches = match(proposals, heads, settings.distance_weight, settings.match_window)
         figures = {
@@ -143,7 +140,7 @@ class ConsistentPoint(Method):
             figures["neighbours"] = losses.neighbour_loss(proposals, matches, heads)
             loss = loss + settings.neighbour_weight * figures["neighbours"]
         if proposals.density is not None:
-            target = losses.heads_per_cell(heads, proposals.density) if density is None else density
+            target = losses.heads_per_cell(heads, proposals.density)
             figures["count"] = losses.count_loss(proposals.density, target, settings.cell_weight)
             loss = loss + settings.count_weight * figures["count"]
         return figures | {"loss": loss}
