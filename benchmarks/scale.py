@@ -25,7 +25,7 @@ def write_inputs(folder, images):
     mosaic = Image.fromarray(np.tile(np.asarray(draw_scene(PEOPLE, SIDE, SIDE)[0]), (10, 10, 1)))
     mosaic.save(folder / "100mp.jpg", quality=92)
     mosaic.convert("RGBA").save(folder / "100mp.png", compress_level=1)
-    mosaic.save(folder / "100mp.webp", quality=90, method=0)
+    mosaic.save(folder / "100mp.webp", lossless=True, quality=0, method=0)
     draw_scene(PEOPLE)[0].resize((4096, 3072), Image.Resampling.BICUBIC).save(folder / "12mp.jpg", quality=92)
     scene, rng = draw_scene(80, 480, 360)[0], np.random.default_rng(0)
     for name, count in (("few", 100), ("many", images)):

@@ -73,6 +73,15 @@ def test_damaged_exif_does_not_spoil_a_good_photo(scene, tmp_path, suffix):
     assert difference(Picture(tmp_path / f"a.{suffix}").pixels(), scene[0]) < 3
 
 
+@pytest.mark.parametrize("scale", [1, 0.5, 0.25, 0.125])
+@pytest.mark.parametrize(("mode", "progressive"), [("RGB", False), ("RGB", True), ("L", False)])
+def test_a_jpeg_decoded_at_a_reduced_size_is_the_same_picture(scene, tmp_path, scale, mode, progressive):
+    scene[0].crop((0, 0, 477, 345)).convert(mode).save(tmp_path / "a.jpg", progressive=progressive)
+    picture, whole = Picture(tmp_path / "a.jpg"), Image.open(tmp_path / "a.jpg").convert("RGB")
+    expected = whole.reduce(round(1 / scale)).crop((0, 0, *picture.size_at(scale)))
+    assert difference(picture.pixels(scale), expected) <= (0 if scale == 1 else 3)
+
+
 def test_what_is_transparent_is_not_counted(model, scene):
     hidden = scene[0].copy()
     hidden.putalpha(0)

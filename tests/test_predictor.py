@@ -42,6 +42,17 @@ def test_points_are_in_the_originals_pixels_at_any_scale(model, scene, scale):
     assert count_matches(result.points, scene[1], 6) >= 27
 
 
+def test_an_enlarged_photo_keeps_its_count(model):
+    result = model.predict(draw_scene(120, seed=3)[0].resize((4096, 3072)))
+    assert result.scale < 1
+    assert result.count == pytest.approx(120, rel=0.08)
+
+
+def test_a_large_photo_of_small_heads_is_looked_at_closely(model):
+    mosaic = np.tile(np.asarray(draw_scene(150, 512, 512, seed=4)[0]), (6, 6, 1))
+    assert model.predict(mosaic).count == pytest.approx(36 * 150, rel=0.12)
+
+
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "torch"])
 def test_backends_agree(model, scene, backend):
     if backend == "openvino" and model.backend.name != backend:

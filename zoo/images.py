@@ -1,6 +1,5 @@
 """Photos as people have them, turned into upright uint8 RGB arrays of (height, width, 3)."""
 
-import functools
 import io
 import math
 import os
@@ -12,6 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pillow_heif
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -33,6 +33,8 @@ SUFFIXES = frozenset(
         *("ppm", "pgm", "jp2", "avif", "heic", "heif", "hif"),
     )
 )
+_JPEG_START = b"\xff\xd8"
+_JPEG_SCALES = (1, 1 / 2, 1 / 4, 1 / 8)  # those that its decoder gives directly
 _STRIP_PIXELS = 4_000_000
 _HELD_FILE_BYTES = 2**26
 
@@ -89,9 +91,11 @@ class Picture:
             _check_size(*size, note=f" at scale {scale:g}")
             if isinstance(self._content, np.ndarray) and scale == 1:
                 return self._content
-            with self._opened() as image:
-                stored_size = size[::-1] if self.is_turned else size
-                pixels = _to_rgb(image, stored_size, may_draft=image is not self._content)
+            stored_size = size[::-1] if self.is_turned else size
+            pixels = _quick_jpeg(self._content, stored_size) if scale in _JPEG_SCALES else None
+            if pixels is None:
+                with self._opened() as image:
+                    pixels = _to_rgb(image, stored_size, may_draft=image is not self._content)
         return _UPRIGHT[self._orientation](pixels) if self._orientation in _UPRIGHT else pixels
 
     @contextmanager
@@ -142,14 +146,8 @@ class _RefusedError(Exception):
     pass
 
 
-@functools.cache
-def _readable_formats() -> list[str]:
-    Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
-
-
 def _open(stream: BinaryIO) -> Image.Image:
-    return Image.open(stream, formats=_readable_formats())
+    return Image.open(stream, formats=_FORMATS)
 
 
 def _read(path: Path) -> bytes | Path:
@@ -166,7 +164,7 @@ def _read(path: Path) -> bytes | Path:
         return path.absolute()
     content = path.read_bytes()
     # A broken copy can end in zeros, which the JPEG decoder would take for picture data.
-    return content.rstrip(b"\0") if content.startswith(b"\xff\xd8") else content
+    return content.rstrip(b"\0") if content.startswith(_JPEG_START) else content
 
 
 def _check_size(width: int, height: int, note: str = "") -> None:
@@ -200,6 +198,21 @@ def _orientation(image: Image.Image) -> int:
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, struct.error):  # viewers show such a photo as it is stored
         return 1
+
+
+def _quick_jpeg(content: object, size: tuple[int, int]) -> Pixels | None:
+    """Pillow's pixels without its two extra copies. None leaves any unusual file to Pillow's judgement."""
+    if not isinstance(content, bytes) or not content.startswith(_JPEG_START):
+        return None
+    width, height = size
+    try:
+        if simplejpeg.decode_jpeg_header(content)[2] not in ("YCbCr", "Gray"):
+            return None
+        pixels = simplejpeg.decode_jpeg(content, min_width=width, min_height=height)
+    except (ValueError, KeyError):
+        return None
+    spare = {pixels.shape[0] - height, pixels.shape[1] - width}  # it rounds sizes up
+    return pixels[:height, :width] if spare <= {0, 1} else None
 
 
 def _to_rgb(image: Image.Image, size: tuple[int, int], *, may_draft: bool) -> Pixels:

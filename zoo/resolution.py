@@ -14,8 +14,11 @@ from crowdzoo.images import Picture
 from crowdzoo.result import Result
 
 _FIRST_LOOK_PIXELS = 2_200_000  # Full HD is seen as it is
-_CROWDED_GAP = 11  # pixels, as the network saw them; nearer heads start to merge
-_CREDIBLE_SCORE = 0.7  # the mean falls below this where heads are too large and texture passes for people
+# These were set on validation images, shrunk and enlarged.
+_ROOMY_GAP = 16  # pixels, as the network saw them; nearer heads start to merge
+_SURE_SCORE = 0.8
+_CREDIBLE_SCORE = 0.6  # the mean falls below this where heads are too large and texture passes for people
+_WORTHWHILE_GAIN = 1.12
 
 
 def first_scale(picture: Picture, resolution: Resolution) -> float:
@@ -29,24 +32,22 @@ def first_scale(picture: Picture, resolution: Resolution) -> float:
 
 def look_closer(first: Result, count_at: Callable[[float], Result]) -> Result:
     result, scale = first, first.scale
-    while scale < 1 and (_sees_nobody(result) or _is_crowded(result)):
+    while scale < 1 and not _is_clear(result):
         scale *= 2
         closer = count_at(scale)
-        if (
-            closer.count
-            and closer.scores.mean() >= _CREDIBLE_SCORE
-            and closer.scores.sum() > result.scores.sum()
-        ):
+        if _is_credible(closer) and closer.scores.sum() > _WORTHWHILE_GAIN * result.scores.sum():
             result = closer
-        elif not _sees_nobody(result):
+        elif _is_credible(result):
             break
     return result
 
 
-def _sees_nobody(result: Result) -> bool:
-    return not result.count or result.scores.mean() < 0.5
+def _is_credible(result: Result) -> bool:
+    return bool(result.count and result.scores.mean() >= _CREDIBLE_SCORE)
 
 
-def _is_crowded(result: Result) -> bool:
-    """Whether a quarter of the heads, or more, are packed."""
-    return bool(np.percentile(result.gaps().clip(max=1e6), 25) * result.scale < _CROWDED_GAP)
+def _is_clear(result: Result) -> bool:
+    """Whether the heads are sure, and three quarters of them have room."""
+    if not result.count or result.scores.mean() < _SURE_SCORE:
+        return False
+    return bool((result.gaps() * result.scale >= _ROOMY_GAP).mean() >= 0.75)
