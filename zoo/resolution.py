@@ -7,8 +7,6 @@ images, and doubles it only while that can show more people.
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from crowdzoo.config import Resolution
 from crowdzoo.images import Picture
 from crowdzoo.result import Result
