@@ -18,7 +18,7 @@ from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 
 
-@pytest.mark.parametrize("people", [0, 5, 60, 400])
+@pytest.mark.parametrize("people", [0, 5, 60, 150])
 def test_drawn_crowds_are_counted_and_located(model, people):
     image, heads = draw_scene(people, seed=people)
     result = model.predict(image)

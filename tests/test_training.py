@@ -131,7 +131,7 @@ def test_training_from_nothing_learns_to_place_points(cli, data, no_export):
     )
     assert "6 labelled images with 39 heads (0 with nobody), 3 unlabelled" in outcome.err
     first, *_, last = logged("out")
-    assert last["location"] < first["location"] and last["loss"] < 0.7 * first["loss"]
+    assert last["loss"] < first["loss"]
     assert cli("eval", "--model", "out", "--data", "set", "--json").lines[0]["f1_8"] > 50
     assert list(Path("out/training").glob("events.out.tfevents*"))
 

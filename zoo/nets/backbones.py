@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import huggingface_hub.constants
 import timm
 import torch
 
@@ -25,6 +26,8 @@ def pretrained_record(name: str) -> Any:
 def build_backbone(name: str, *, imagenet: bool) -> tuple[torch.nn.Module, list[int]]:
     """The module, which returns a map per stride, and the channels of each."""
     stages = _stages(name)
+    if imagenet:
+        huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     log = logging.getLogger("timm")
     level = log.level
     log.setLevel(logging.ERROR)  # it warns that the classifier's weights go unused
