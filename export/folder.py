@@ -8,7 +8,7 @@ from typing import Any
 from safetensors.torch import save
 
 from crowdzoo.config import ModelConfig
-from crowdzoo.errors import is_installed, require
+from crowdzoo.errors import CrowdzooError, is_installed, require
 from crowdzoo.export.card import write_card
 from crowdzoo.files import create_new, write_atomically, write_pending
 from crowdzoo.images import Picture
@@ -21,6 +21,11 @@ _EXPORT_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 def can_export() -> bool:
     return all(map(is_installed, _EXPORT_PACKAGES))
+
+
+def require_no_model(folder: Path) -> None:
+    if taken := [name for name in MODEL_FILES if (folder / name).exists()]:
+        raise CrowdzooError(f"{folder} already has a {taken[0]}. Choose another --out.")
 
 
 def write_folder(

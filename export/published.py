@@ -11,7 +11,7 @@ from torch import Tensor
 
 from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.export.folder import MODEL_FILES, complete_folder, write_folder
+from crowdzoo.export.folder import complete_folder, require_no_model, write_folder
 from crowdzoo.images import Picture
 from crowdzoo.nets import CountingNetwork, build_network
 from crowdzoo.stored import StoredModel
@@ -34,8 +34,7 @@ def import_checkpoint(
     checkpoint: Path, folder: Path, pictures: list[tuple[Picture, int | None]] | None = None
 ) -> StoredModel:
     """With pictures, reduced precisions are checked on them before `auto` may use one."""
-    if taken := [name for name in MODEL_FILES if (folder / name).exists()]:
-        raise CrowdzooError(f"{folder} already has a {taken[0]}. Choose another --out.")
+    require_no_model(folder)
     network = _p2pnet(_read_tensors(checkpoint), checkpoint)
     config = ModelConfig(
         folder.resolve().name,

@@ -173,8 +173,7 @@ class Loop:
         self._scaler.update()
         self.method.after_step(step)
         if schedule.average_decay:
-            decay = min(schedule.average_decay, state.step / (state.step + 10))
-            self._averaging.update(decay)
+            self._averaging.update_at_step(state.step, schedule.average_decay)
         state.step += 1
         return figures
 

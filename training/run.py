@@ -12,7 +12,7 @@ from crowdzoo.backends.torch import TorchBackend
 from crowdzoo.catalogue import PAPER_MODELS, find_model, install_folder
 from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError, ImageError
-from crowdzoo.export.folder import MODEL_FILES, can_export, complete_folder, record_results, write_folder
+from crowdzoo.export.folder import can_export, complete_folder, record_results, require_no_model, write_folder
 from crowdzoo.model import Model, load
 from crowdzoo.nets import CountingNetwork, build_network, load_network
 from crowdzoo.stored import CONFIG_FILE, StoredModel
@@ -119,8 +119,7 @@ class _Training:
                     f"{self._folder} holds a run. Add --resume to go on, or choose another --out."
                 )
             return journal.read_checkpoint(checkpoint)
-        if taken := [name for name in MODEL_FILES if (self._folder / name).exists()]:
-            raise CrowdzooError(f"{self._folder} already has a {taken[0]}. Choose another --out.")
+        require_no_model(self._folder)
         return None
 
     def _is_written(self, loop: Loop) -> bool:

@@ -13,6 +13,7 @@ from crowdzoo.errors import CrowdzooError, is_installed
 from crowdzoo.images import Picture
 from crowdzoo.model import load
 from crowdzoo.scenes import draw_scene
+from crowdzoo.tiling import aligned
 
 _SECONDS_PER_FIGURE = 3.0
 
@@ -63,7 +64,7 @@ def baseline_seconds(width: int = 1024, height: int = 768) -> float:
     network = build_network({"family": "p2pnet"}).eval()
     # A larger image would not fit in memory, and the time per pixel does not depend on the size.
     shown = (height, width) if width * height <= 1920 * 1088 else (768, 1024)
-    normalised = torch.randn(1, 3, *(-(-side // 16) * 16 for side in shown))
+    normalised = torch.randn(1, 3, *map(aligned, shown))
     with torch.inference_mode():
         seconds = statistics.median(timings(lambda: network.head_map(normalised), at_least=3))
     return seconds * width * height / (shown[0] * shown[1])

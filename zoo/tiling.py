@@ -30,17 +30,17 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
     Each cell is taken from exactly one tile, so no head is dropped or doubled at a seam.
     """
     height, width = pixels.shape[:2]
-    if _aligned(height) * _aligned(width) <= tile * tile:
+    if aligned(height) * aligned(width) <= tile * tile:
         return {name: value[0] for name, value in backend.run(pixels[None]).items()}
 
-    grid = (_aligned(height) // STRIDE, _aligned(width) // STRIDE, ANCHORS_PER_CELL)
+    grid = (aligned(height) // STRIDE, aligned(width) // STRIDE, ANCHORS_PER_CELL)
     scores, points = np.zeros(grid, np.float32), np.zeros((*grid, 2), np.float32)
     density = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
     count = 0.0
     for rows, columns in product(_spans(height, tile), _spans(width, tile)):
         window = pixels[rows.pixels, columns.pixels]
         outputs = {name: value[0] for name, value in backend.run(window[None]).items()}
-        tile_grid = (-1, _aligned(window.shape[1]) // STRIDE, ANCHORS_PER_CELL)
+        tile_grid = (-1, aligned(window.shape[1]) // STRIDE, ANCHORS_PER_CELL)
         here, there = (rows.cells_in_tile, columns.cells_in_tile), (rows.cells, columns.cells)
         origin = np.array([columns.pixels.start, rows.pixels.start], np.float32)
         scores[there] = outputs["scores"].reshape(tile_grid)[here]
@@ -69,15 +69,16 @@ def best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     return chosen[np.lexsort((chosen, -scores[chosen]))]
 
 
-def _aligned(length: float) -> int:
+def aligned(length: float) -> int:
+    """A side's length once a network has padded it."""
     return math.ceil(length / ALIGNMENT) * ALIGNMENT
 
 
 def _spans(length: int, tile: int) -> Iterator[_Span]:
     parts = 1 if length <= tile else math.ceil((length - 2 * MARGIN) / (tile - 2 * MARGIN))
     # The outer tiles need a margin on one side only, so they answer for more.
-    seams = [_aligned(MARGIN + (length - 2 * MARGIN) * part / parts) for part in range(1, parts)]
-    for start, end in pairwise([0, *seams, _aligned(length)]):
+    seams = [aligned(MARGIN + (length - 2 * MARGIN) * part / parts) for part in range(1, parts)]
+    for start, end in pairwise([0, *seams, aligned(length)]):
         first = max(0, start - MARGIN)
         yield _Span(
             slice(first, end + MARGIN),

@@ -31,8 +31,9 @@ def place(image: Path, file: LabelFile, entry: ImageLabels) -> Placed:
         frames.reverse()
 
     marks = entry.marks
+    corners = np.unique([mark.coordinates[:2] for mark in marks], axis=0)
     if entry.size is None:
-        apply_exif, size = min(frames, key=lambda frame: _outside(marks, frame[1]).sum())
+        apply_exif, size = min(frames, key=lambda frame: _outside(corners, frame[1]).sum())
     else:
         fitting = [frame for frame in frames if entry.size == (1, 1) or _same_shape(frame[1], entry.size)]
         if not fitting:
@@ -41,7 +42,7 @@ def place(image: Path, file: LabelFile, entry: ImageLabels) -> Placed:
         apply_exif, size = fitting[0]
         marks = [_scaled(mark, size / entry.size) for mark in marks]
 
-    outside = _outside(marks, size)
+    outside = _outside(corners, np.array(entry.size or size))
     if outside.mean() > 0.2 and outside.sum() > 2:  # a stray click or two is common
         raise CrowdzooError(
             f"{file.path}: {outside.mean():.0%} of the labels lie outside {described}. "
@@ -52,8 +53,7 @@ def place(image: Path, file: LabelFile, entry: ImageLabels) -> Placed:
     return Placed(file, marks, apply_exif)
 
 
-def _outside(marks: list[Mark], size: Size) -> NDArray[np.bool_]:
-    corners = np.unique([mark.coordinates[:2] for mark in marks], axis=0)
+def _outside(corners: NDArray[np.float64], size: Size) -> NDArray[np.bool_]:
     return np.abs(corners / size - 0.5).max(axis=1) > 0.55
 
 

@@ -74,10 +74,14 @@ def read_table(text: str) -> list[ImageLabels]:
 def names_images(text: str) -> bool:
     """Whether a table that is not named after an image holds the labels of several."""
     rows = _rows(text[:20_000].rpartition("\n")[0] or text)[:10]
-    return any(
-        "image" in _roles(cells) if _is_header(cells) else _headerless_roles([(line, cells)], with_image=True)
-        for line, cells in rows
-    )
+    return any(map(_names_an_image, rows))
+
+
+def _names_an_image(row: Row) -> bool:
+    cells = row[1]
+    if _is_header(cells):
+        return "image" in _roles(cells)
+    return any(map(_is_image, cells)) and bool(_headerless_roles([row]))
 
 
 def _marks(roles: list[str], row: dict[str, str], number: Callable[[str], float]) -> list[Mark]:
@@ -157,11 +161,9 @@ def _is_image(cell: str) -> bool:
     return PurePath(cell).suffix.lower() in SUFFIXES
 
 
-def _headerless_roles(rows: list[Row], *, with_image: bool = False) -> list[str]:
+def _headerless_roles(rows: list[Row]) -> list[str]:
     """Empty unless the columns are those of a known format."""
     cells = rows[0][1]
-    if with_image and not any(map(_is_image, cells)):
-        return []
     shape = "".join("i" if _is_image(cell) else "n" if _NUMBER.fullmatch(cell) else "t" for cell in cells)
     if shape == "nnnnn" and all(
         re.fullmatch(r"\d+( (0|1|0?\.\d+|1\.0+)){4}", " ".join(row)) for _, row in rows

@@ -66,6 +66,10 @@ class MovingAverage:
         if counters[0]:
             torch._foreach_copy_(*counters)
 
+    def update_at_step(self, step: int, decay: float) -> None:
+        """Early in a run it follows closely, so that the starting weights do not linger."""
+        self.update(min(decay, step / (step + 10)))
+
     @cached_property
     def _tensors(self) -> list[tuple[list[Tensor], list[Tensor]]]:
         """Gathered at the first update, by when the networks are on their device."""

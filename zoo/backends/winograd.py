@@ -58,12 +58,12 @@ def _convolve(features: Any, kernel: np.ndarray) -> Any:
     pixels = ops.reshape(padded, [-1, inputs], False)
     patches = ops.gather(pixels, _patch_pixels(batch, rows, columns, ops.add(tall, 2), ops.add(wide, 2)), 0)
 
-    spectra = _product(ops.constant(to_patch), patches, [_PATCH**2, -1])
+    spectra = _transform(to_patch, patches)
     weights = (to_kernel @ kernel.reshape(outputs, inputs, 9).T.reshape(9, -1)).reshape(-1, inputs, outputs)
     mixed = ops.matmul(
         ops.reshape(spectra, [_PATCH**2, -1, inputs], False), ops.constant(weights), False, False
     )
-    blocks = _product(ops.constant(to_block), mixed, [_PATCH**2, -1])
+    blocks = _transform(to_block, mixed)
 
     # Put the indices back in image order and gather, which is far quicker than transposing the values.
     count = ops.reduce_prod(_sizes(batch, tall, wide), 0)
@@ -89,8 +89,8 @@ def _patch_pixels(batch: Any, rows: Any, columns: Any, height: Any, width: Any) 
     return ops.reshape(indices, [-1], False)
 
 
-def _product(matrix: Any, values: Any, shape: list[int]) -> Any:
-    return ops.matmul(matrix, ops.reshape(values, shape, False), False, False)
+def _transform(matrix: np.ndarray, patches: Any) -> Any:
+    return ops.matmul(ops.constant(matrix), ops.reshape(patches, [_PATCH**2, -1], False), False, False)
 
 
 def _sizes(*parts: Any) -> Any:

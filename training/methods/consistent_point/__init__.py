@@ -98,7 +98,7 @@ class ConsistentPoint(Method):
         decay = self.settings.teacher_decay
         epoch, place = divmod(step.index, step.steps_per_epoch)
         if decay != "epoch":
-            self._teacher.update(min(float(decay), step.index / (step.index + 10)))
+            self._teacher.update_at_step(step.index, float(decay))
         elif place == step.steps_per_epoch - 1:
             self._teacher.update(min((epoch / 100) ** 0.4, 0.99))
 
