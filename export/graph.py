@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from crowdzoo.backends import HEAD_TENSOR
 from crowdzoo.config import METADATA_KEY, ModelConfig
 from crowdzoo.nets import CountingNetwork
+from crowdzoo.nets.scan.standard import expand_scans
 
 OPSET = 18
 _SMALLEST_HALVED = 256  # smaller tensors hold biases and constants, where precision is cheap
@@ -45,7 +46,7 @@ def to_onnx(network: CountingNetwork, *, half: bool = False) -> onnx.ModelProto:
             verbose=False,
         )
     assert program is not None
-    model = program.model_proto
+    model = expand_scans(program.model_proto)
     del model.graph.output[-1]  # it was an output only to get its name
     _tidy(model)
     if half:
@@ -70,6 +71,7 @@ def _tidy(model: onnx.ModelProto) -> None:
         "points": ("batch", "proposals"),
         "count": ("batch",),
         "density": ("batch", "rows", "columns"),
+        "class_probabilities": ("batch", "classes", "rows", "columns"),
     }
     for value in (*graph.input, *graph.output):
         for axis, name in zip(value.type.tensor_type.shape.dim, axes[value.name], strict=False):

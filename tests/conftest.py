@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,3 +84,9 @@ def cli(capsys, tmp_path, monkeypatch):
         return Outcome(stopped.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def no_export(monkeypatch):
+    """As on a machine without ONNX, which also saves these tests its time."""
+    monkeypatch.setitem(sys.modules, "onnxscript", None)

@@ -14,9 +14,10 @@ from crowdzoo.nets import build_network
 from crowdzoo.nets.p2pnet import Proposals
 from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.base import MovingAverage
+from crowdzoo.training.methods.count_loss import count_loss
 from crowdzoo.training.methods.consistent_point import losses
 from crowdzoo.training.methods.consistent_point.matching import Matches, match
-from crowdzoo.training.methods.consistent_point.pseudo_points import pseudo_points
+from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
 
 
 def anchors(rows, columns):
@@ -121,6 +122,16 @@ def test_position_aggregation_and_calibration(neighbours, expected):
     np.testing.assert_allclose(weights, [0.8], atol=1e-6)
 
 
+def test_a_teacher_with_a_count_channel_labels_as_many_heads_as_it_counts():
+    scores = [0.01] * 64
+    scores[0], scores[27], scores[63] = 0.9, 0.2, 0.3
+    teacher = proposals(scores, anchors(4, 4), (4, 4))._replace(density=torch.full((1, 4, 4), 2.2 / 16))
+    found, weights = pseudo_points(teacher, 0)
+    assert found.points.tolist() == [[2, 2], [30, 30]]
+    np.testing.assert_allclose(weights, [0.9, 0.3], atol=1e-3)
+    assert mirrored(found, 32).points.tolist() == [[30, 2], [2, 30]]
+
+
 def test_aggregation_slides_inwards_at_a_border():
     found, _ = pseudo_points(proposals([0.9] + [0.1] * 15, anchors(2, 2) - 1.5, (2, 2)), 4)
     np.testing.assert_allclose(found.points, [(2.5, 2.5)])
@@ -130,8 +141,8 @@ def test_aggregation_slides_inwards_at_a_border():
 def test_count_targets_keep_every_head_and_are_the_losss_minimum(points):
     target = losses.heads_per_cell(heads(*points), torch.zeros(1, 4, 4))
     assert target.sum() == pytest.approx(len(points), abs=1e-4)
-    assert losses.count_loss(target, target, 0.5) == pytest.approx(0, abs=1e-4)
-    assert losses.count_loss(target + 0.1, target, 0.5) > 1e-3
+    assert count_loss(target, target, 0.5) == pytest.approx(0, abs=1e-4)
+    assert count_loss(target + 0.1, target, 0.5) > 1e-3
 
 
 def test_the_teacher_averages_weights_and_statistics_and_copies_counters():

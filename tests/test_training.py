@@ -57,12 +57,6 @@ def data(cli, write_scenes):
     write_scenes(Path("set/more"), 3, labelled=False, seed=100)
 
 
-@pytest.fixture
-def no_export(monkeypatch):
-    """As on a machine without ONNX, which also saves these tests its time."""
-    monkeypatch.setitem(sys.modules, "onnxscript", None)
-
-
 @given(st.integers(0, 10**6), st.integers(40, 200), st.integers(40, 200))
 def test_heads_stay_on_their_pixels_in_a_crop(tmp_path_factory, seed, width, height):
     rng = np.random.default_rng(seed)
@@ -71,7 +65,7 @@ def test_heads_stay_on_their_pixels_in_a_crop(tmp_path_factory, seed, width, hei
     coordinates = np.dstack([columns, rows, rows]).astype(np.uint8)
     store = ImageStore([(coordinates, heads)], torch.device("cpu"), tmp_path_factory.getbasetemp())
     settings = CropSettings(size=64, images=2, per_image=2, wide_share=0.5, around_head_share=0.5)
-    images, found = CropSampler(store, settings, torch.device("cpu"), 0).draw(0, rng)
+    images, found, _ = CropSampler(store, settings, torch.device("cpu"), 0).draw(0, rng)
     x, y = found.points.clamp(max=63.9).long().T
     for seen in images[found.crop, y, x, :2].numpy() + 0.5:
         assert np.abs(heads - seen).max(axis=1).min() < 2.3
@@ -99,7 +93,7 @@ def test_a_published_list_is_labelled_whole(write_scenes, tmp_path):
     assert (len(chosen.unlabelled), len(chosen.validation)) == (16, 2)
 
 
-@pytest.mark.parametrize("name", PAPER_MODELS)
+@pytest.mark.parametrize("name", [name for name in PAPER_MODELS if name.startswith("consistent-point")])
 def test_paper_recipes_are_as_published(name):
     recipe = load_recipe(name)
     dataset, _, per_cent = name.removeprefix("consistent-point-").partition("-")

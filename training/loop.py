@@ -62,7 +62,8 @@ class Loop:
         self.method = method.to(processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._recipe, self._schedule, self._processes = recipe, recipe.schedule, processes
         self._samplers = labelled, unlabelled
-        self._steps_per_epoch = math.ceil(epoch_images / (recipe.crops.images * processes.count))
+        epoch_batch = recipe.crops.unlabelled_images or recipe.crops.images
+        self._steps_per_epoch = math.ceil(epoch_images / (epoch_batch * processes.count))
         self.total_steps = recipe.schedule.steps or recipe.schedule.epochs * self._steps_per_epoch
         asked = recipe.schedule.precision
         self.precision = fastest_precision(processes.device) if asked == "auto" else asked

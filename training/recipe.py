@@ -49,6 +49,8 @@ class DataSettings:
 class CropSettings:
     size: int = 128
     images: int = 8
+    unlabelled_images: int = 0
+    """0 takes as many as `images`."""
     per_image: int = 1
     scale: tuple[float, float] = (0.7, 1.3)
     wide_scale: tuple[float, float] = (0.4, 3.0)
@@ -64,6 +66,7 @@ class CropSettings:
         if self.size < 32 or self.size % 32:
             raise ValueError("size must be a multiple of 32")
         require_within(self, 1, 4096, "images", "per_image")
+        require_within(self, 0, 4096, "unlabelled_images")
         require_within(self, 0.05, 20, "scale", "wide_scale")
         require_within(self, 0, 1, "wide_share", "around_head_share", "colour", "grey_share")
 
@@ -117,6 +120,8 @@ class ModelSettings:
     storage: Literal["fp32", "fp16"] = "fp32"
     imagenet: bool = True
     """Start the backbone from ImageNet weights."""
+    shared_layers_from: str = ""
+    """Or start from this model, in the layers that have the same names and shapes."""
 
     def __post_init__(self) -> None:
         ModelConfig("", {}, self.resolution, self.tile)  # refuse now what the finished model would
@@ -142,6 +147,7 @@ def recipe_names() -> list[str]:
 def load_recipe(recipe: str, overrides: Sequence[str] = (), *, adapting: bool = False) -> Recipe:
     """A recipe's name or file. Each override is `section.key=value`, with the value in TOML."""
     table = _read(recipe, ())
+    table.pop("few_labels", None)
     adaptation = table.pop("adaptation", {})
     if adapting:
         table = _merged(table, adaptation)
@@ -155,7 +161,8 @@ def _read(recipe: str, chain: tuple[str, ...]) -> dict[str, Any]:
         raise CrowdzooError(f"{recipe} extends itself")
     if recipe in PAPER_MODELS and recipe.endswith(("-5", "-10")):
         base, _, per_cent = recipe.rpartition("-")
-        return _merged(_read(base, chain), {"data": {"labelled_share": int(per_cent) / 100}})
+        table = _merged(_read(base, chain), {"data": {"labelled_share": int(per_cent) / 100}})
+        return _merged(table, table.get("few_labels", {}))
     file = Path(recipe) if recipe.endswith(".toml") else _FOLDER / f"{recipe}.toml"
     if not file.is_file():
         close = difflib.get_close_matches(recipe, recipe_names(), n=1)

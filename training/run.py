@@ -24,6 +24,7 @@ from crowdzoo.training.evaluation import evaluate
 from crowdzoo.training.identity import Identity
 from crowdzoo.training.loop import DivergedError, Loop, keep_freed_memory
 from crowdzoo.training.methods import find_method
+from crowdzoo.training.methods.base import Workplace
 from crowdzoo.training.processes import Processes, join_processes
 from crowdzoo.training.recipe import Recipe, load_recipe
 
@@ -99,8 +100,9 @@ class _Training:
         if written or loop.progress < 1:  # otherwise it was stopped while writing the model
             loop.limit_minutes(self._run.minutes)
         log = journal.Journal(self._logs, self._checkpoint) if is_main else None
+        workplace = Workplace(self._logs, self._recipe, self._selection, is_main)
         try:
-            with closing(log) if log else nullcontext():
+            with closing(log) if log else nullcontext(), loop.method.working_in(workplace):
                 network = loop.run(
                     log, self._validate if self._selection.validation else None, asdict(identity), self._say
                 )
@@ -162,9 +164,15 @@ class _Training:
     def _make_network(self) -> CountingNetwork:
         if self._start:
             return load_network(self._start)
-        return build_network(
-            self._recipe.network, imagenet=self._recipe.model.imagenet and not self._checkpoint
+        model = self._recipe.model
+        if self._checkpoint or not model.shared_layers_from:
+            return build_network(self._recipe.network, imagenet=model.imagenet and not self._checkpoint)
+        network = build_network(self._recipe.network)
+        own, donor = network.state_dict(), load_network(find_model(model.shared_layers_from)).state_dict()
+        network.load_state_dict(
+            own | {name: t for name, t in donor.items() if name in own and t.shape == own[name].shape}
         )
+        return network
 
     def _config(self, network: CountingNetwork) -> ModelConfig:
         model, run = self._recipe.model, self._run
@@ -226,6 +234,8 @@ class _Training:
         recipe, state, device = self._recipe, loop.state, self._processes.device
         backbone = loop.method.network.architecture()["backbone"]
         weights = f"ImageNet weights ({backbone})" if recipe.model.imagenet else "random weights"
+        if recipe.model.shared_layers_from:
+            weights = f"{Path(recipe.model.shared_layers_from).name}, in the layers that they share"
         processor = f"CPU, threads: {torch.get_num_threads()}"
         data = self._selection.record()
         semi_supervised = bool(self._selection.unlabelled) and loop.method.uses_unlabelled

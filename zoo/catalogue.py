@@ -13,8 +13,9 @@ from crowdzoo.stored import CONFIG_FILE, StoredModel
 
 DEFAULT_MODEL = "consistent-point-nano"
 PAPER_MODELS = tuple(
-    f"consistent-point-{dataset}{labelled}"
-    for dataset in ("sha", "shb", "qnrf", "jhu", "nwpu")
+    f"{method}-{dataset}{labelled}"
+    for method, datasets in {"consistent-point": "sha shb qnrf jhu nwpu", "tmtb": "sha shb qnrf jhu"}.items()
+    for dataset in datasets.split()
     for labelled in ("", "-5", "-10")
 )
 _BUNDLED = Path(__file__).parent / "weights"
@@ -60,7 +61,7 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
             return StoredModel.from_onnx(path)
         raise CrowdzooError(
             f"{text} is not a model folder or an .onnx file. "
-            f"If it is a P2PNet checkpoint, run: crowdzoo import {text} --out FOLDER"
+            f"If it is a P2PNet or TMTB checkpoint, run: crowdzoo import {text} --out FOLDER"
         )
     if entry:
         raise CrowdzooError(

@@ -12,6 +12,7 @@ import numpy as np
 from crowdzoo.backends import Backend, open_backend
 from crowdzoo.catalogue import find_model
 from crowdzoo.config import ModelConfig
+from crowdzoo.density import points_from_density
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.images import ImageInput, Picture, Pixels
 from crowdzoo.resolution import first_scale, look_closer
@@ -112,13 +113,18 @@ class Model:
     def _count(self, picture: Picture, scale: float, pixels: Pixels | None = None) -> Result:
         pixels = picture.pixels(scale) if pixels is None else pixels
         outputs = run_in_tiles(self.backend, pixels, self.config.tile)
-        if not np.isfinite(outputs["count"] + outputs["scores"].sum()):
+        if not np.isfinite(outputs["count"] + outputs.get("scores", np.zeros(0)).sum()):
             raise ImageError(picture.source, f"{self!r} gave values that are not numbers")
-        heads = best(outputs["scores"], int(outputs["count"]))
+        if "scores" in outputs:
+            heads = best(outputs["scores"], int(outputs["count"]))
+            points, scores = outputs["points"][heads], outputs["scores"][heads]
+        elif outputs["count"] <= pixels.shape[0] * pixels.shape[1]:
+            points, scores = points_from_density(outputs["density"], int(outputs["count"]))
+        else:
+            raise ImageError(picture.source, f"{self!r} gave more people than pixels")
         size = np.array([picture.width, picture.height], np.float32)
-        points = outputs["points"][heads] * (size / np.array(pixels.shape[1::-1], np.float32))
-        inside = points.clip(0, size - np.float32(0.01))
-        return Result(picture, inside, outputs["scores"][heads], scale, outputs.get("density"))
+        points *= size / np.array(pixels.shape[1::-1], np.float32)
+        return Result(picture, points.clip(0, size - np.float32(0.01)), scores, scale, outputs.get("density"))
 
 
 def _check_scale(scale: float | None) -> None:

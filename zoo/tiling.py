@@ -13,7 +13,7 @@ from crowdzoo.config import ALIGNMENT, ANCHORS_PER_CELL, STRIDE
 from crowdzoo.images import Pixels
 
 MARGIN = 160
-"""Context around each tile's own part. It covers the reach of P2PNet and of the bundled networks."""
+"""Context around each tile's own part. It covers the convolutions' reach, though not a scan's."""
 
 
 class _Span(NamedTuple):
@@ -40,24 +40,23 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
     for rows, columns in product(_spans(height, tile), _spans(width, tile)):
         window = pixels[rows.pixels, columns.pixels]
         outputs = {name: value[0] for name, value in backend.run(window[None]).items()}
-        tile_grid = (-1, aligned(window.shape[1]) // STRIDE, ANCHORS_PER_CELL)
         here, there = (rows.cells_in_tile, columns.cells_in_tile), (rows.cells, columns.cells)
-        origin = np.array([columns.pixels.start, rows.pixels.start], np.float32)
-        scores[there] = outputs["scores"].reshape(tile_grid)[here]
-        points[there] = outputs["points"].reshape(*tile_grid, 2)[here] + origin
         if "density" in outputs:
             density[there] = outputs["density"][here]
             count += density[there].sum(dtype=np.float64)
-        else:
+        if "scores" not in outputs:
+            continue
+        tile_grid = (-1, aligned(window.shape[1]) // STRIDE, ANCHORS_PER_CELL)
+        origin = np.array([columns.pixels.start, rows.pixels.start], np.float32)
+        scores[there] = outputs["scores"].reshape(tile_grid)[here]
+        points[there] = outputs["points"].reshape(*tile_grid, 2)[here] + origin
+        if "density" not in outputs:
             is_head = np.zeros(outputs["scores"].size, bool)
             is_head[best(outputs["scores"], int(outputs["count"]))] = True
             count += is_head.reshape(tile_grid)[here].sum()
-    whole = {
-        "scores": scores.ravel(),
-        "points": points.reshape(-1, 2),
-        "count": np.array(count, np.float32).round(),
-    }
-    return whole | {"density": density} if "density" in outputs else whole
+    whole = {"scores": scores.ravel(), "points": points.reshape(-1, 2), "density": density}
+    whole["count"] = np.array(count, np.float32).round()
+    return {name: value for name, value in whole.items() if name in outputs}
 
 
 def best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:

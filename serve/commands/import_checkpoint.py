@@ -9,7 +9,7 @@ from crowdzoo.serve.terminal import say
 
 
 def import_checkpoint(
-    checkpoint: Annotated[Path, typer.Argument(help="A P2PNet checkpoint in its authors' layout.")],
+    checkpoint: Annotated[Path, typer.Argument(help="A P2PNet or TMTB checkpoint in its authors' layout.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")],
     data: options.CheckData = None,
 ) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -39,21 +40,23 @@ def build_samplers(
     labelled = CropSampler(store, recipe.crops, device, seed, weights)
     if not selection.unlabelled:
         return labelled, None
+    crops = replace(recipe.crops, images=recipe.crops.unlabelled_images or recipe.crops.images)
     store = ImageStore(_decoded(selection.unlabelled, data.max_side), device, scratch)
-    return labelled, CropSampler(store, recipe.crops, device, seed + 1)
+    return labelled, CropSampler(store, crops, device, seed + 1)
+
+
+def decode(sample: Sample, max_side: int) -> tuple[Pixels, Points]:
+    picture = sample.open()
+    scale = min(1, max_side / max(picture.width, picture.height)) if max_side else 1
+    factor = np.divide(picture.size_at(scale), (picture.width, picture.height))
+    points = np.empty((0, 2)) if sample.points is None else sample.points
+    return picture.pixels(scale), (points * factor).astype(np.float32)
 
 
 def _decoded(samples: Sequence[Sample], max_side: int) -> Iterator[tuple[Pixels, Points]]:
-    def decode(sample: Sample) -> tuple[Pixels, Points]:
-        picture = sample.open()
-        scale = min(1, max_side / max(picture.width, picture.height)) if max_side else 1
-        factor = np.divide(picture.size_at(scale), (picture.width, picture.height))
-        points = np.empty((0, 2)) if sample.points is None else sample.points
-        return picture.pixels(scale), (points * factor).astype(np.float32)
-
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as decoders:
         for first in range(0, len(samples), _DECODED_AT_ONCE):
-            yield from decoders.map(decode, samples[first : first + _DECODED_AT_ONCE])
+            yield from decoders.map(decode, samples[first : first + _DECODED_AT_ONCE], repeat(max_side))
 
 
 def _drawn() -> Iterator[tuple[Pixels, Points]]:

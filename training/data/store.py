@@ -32,3 +32,9 @@ class ImageStore:
 
     def __len__(self) -> int:
         return len(self.images)
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """To the device, without waiting for its queue."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -5,8 +5,9 @@ from typing import Any
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.training.methods.base import Method
 from crowdzoo.training.methods.consistent_point import ConsistentPoint
+from crowdzoo.training.methods.tmtb import TasteMoreTasteBetter
 
-_METHODS: dict[str, type[Method]] = {"consistent-point": ConsistentPoint}
+_METHODS: dict[str, type[Method]] = {"consistent-point": ConsistentPoint, "tmtb": TasteMoreTasteBetter}
 
 
 def find_method(table: dict[str, Any]) -> type[Method]:

@@ -1,8 +1,10 @@
 """What the training loop asks of a method."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from crowdzoo.nets import CountingNetwork
-from crowdzoo.training.data.crops import Crops, CropSampler, recolour
+from crowdzoo.training.data.colour import recolour
+from crowdzoo.training.data.crops import Crops, CropSampler
+from crowdzoo.training.data.selection import Selection
+from crowdzoo.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,17 @@ class Step:
     autocast: Callable[[], torch.autocast]
 
     def labelled_crops(self) -> Crops:
-        images, heads = self.labelled.draw(self.batch_number, self.rng)
-        settings = self.labelled.settings
-        return Crops(recolour(images, settings.colour, settings.grey_share, self.rng), heads)
+        crops, settings = self.labelled.draw(self.batch_number, self.rng), self.labelled.settings
+        return crops._replace(images=recolour(crops.images, settings.colour, settings.grey_share, self.rng))
+
+
+@dataclass(frozen=True)
+class Workplace:
+    folder: Path
+    """For files that should outlast a resume."""
+    recipe: Recipe
+    selection: Selection
+    is_main: bool
 
 
 class Method(nn.Module):
@@ -41,6 +54,10 @@ class Method(nn.Module):
 
     def __init__(self, table: dict[str, Any], make_network: Callable[[], CountingNetwork]) -> None:
         super().__init__()
+
+    def working_in(self, workplace: Workplace) -> AbstractContextManager[None]:
+        """Entered for the length of the run, for work that goes on beside the steps."""
+        return nullcontext()
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         """Figures for the log. The one named `loss` is minimised."""

@@ -8,12 +8,13 @@ from safetensors.torch import load_file
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.nets.base import CountingNetwork
 from crowdzoo.nets.p2pnet import P2PNet, P2PNetSettings
+from crowdzoo.nets.tmtb import TMTB, TMTBSettings
 from crowdzoo.records import read_record
 from crowdzoo.stored import StoredModel
 
 __all__ = ["CountingNetwork", "build_network", "load_network"]
 
-_FAMILIES = {"p2pnet": (P2PNet, P2PNetSettings)}
+_FAMILIES: dict[str, tuple[Any, type]] = {"p2pnet": (P2PNet, P2PNetSettings), "tmtb": (TMTB, TMTBSettings)}
 
 
 def build_network(architecture: dict[str, Any], *, imagenet: bool = False) -> CountingNetwork:

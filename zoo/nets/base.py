@@ -6,12 +6,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from crowdzoo.config import ALIGNMENT
+from crowdzoo.config import ALIGNMENT, STRIDE
 
 
 class CountingNetwork(nn.Module):
     """`forward` may run in reduced precision. `decode` makes coordinates and sums, always in float32."""
 
+    alignment = ALIGNMENT
+    """Images are padded to a multiple of this."""
     backbone: nn.Module
     output_names: tuple[str, ...]
     mean: Tensor
@@ -24,9 +26,15 @@ class CountingNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """RGB from 0 to 255, (batch, height, width, 3), to a map of (batch, channels, rows, columns)."""
-        height, width = images.shape[1:3]
+        return self.head_map(self.normalise(images))
+
+    def normalise(self, images: Tensor) -> Tensor:
+        below, right = (
+            (side + self.alignment - 1) // self.alignment * self.alignment - side
+            for side in images.shape[1:3]
+        )
         normalised = (images.float().permute(0, 3, 1, 2) - self.mean) * self.inverse_std
-        return self.head_map(nn.functional.pad(normalised, (0, _shortfall(width), 0, _shortfall(height))))
+        return nn.functional.pad(normalised, (0, right, 0, below))
 
     def head_map(self, normalised: Tensor) -> Tensor:
         raise NotImplementedError
@@ -43,5 +51,6 @@ class CountingNetwork(nn.Module):
         return self.to(memory_format=torch.channels_last)
 
 
-def _shortfall(side: int) -> int:
-    return (side + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT - side
+def unpadded(cells: Tensor, height: int, width: int) -> Tensor:
+    """The cells that hold some of an image of this size."""
+    return cells[..., : (height + STRIDE - 1) // STRIDE, : (width + STRIDE - 1) // STRIDE]

@@ -4,7 +4,6 @@ A head's map has the channels: 4 person logits, 4 (x, y) offsets in pixels, and 
 """
 
 from dataclasses import asdict, dataclass, replace
-from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,8 +11,9 @@ from torch import Tensor, nn
 
 from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
-from crowdzoo.nets.base import CountingNetwork
+from crowdzoo.nets.base import CountingNetwork, unpadded
 from crowdzoo.nets.duplicates import demote_duplicates
+from crowdzoo.nets.layers import CompactNeck, doubled
 
 PITCH = STRIDE // 2
 """The anchors of all cells form one lattice. Node (row, column) is at PITCH * (column + 1/2, row + 1/2)."""
@@ -90,7 +90,7 @@ class P2PNet(CountingNetwork):
             counted = {"count": (scores > self.settings.threshold).float().flatten(1).sum(1)}
         else:
             scores = demote_duplicates(scores, across, down)
-            density = density[:, : (height + STRIDE - 1) // STRIDE, : (width + STRIDE - 1) // STRIDE]
+            density = unpadded(density, height, width)
             counted = {"count": density.sum(2).sum(1).round(), "density": density}
         return {"scores": _in_order(scores), "points": _as_points(across, down)} | counted
 
@@ -117,27 +117,21 @@ class PublishedHead(nn.Module):
         )
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        features = self.smooth(self.fine(fine) + _doubled(self.coarse(coarse)))
+        features = self.smooth(self.fine(fine) + doubled(self.coarse(coarse)))
         classes = self.classification(features)
         # A softmax over background and person is the sigmoid of their difference.
         logits = classes[:, 1::2] - classes[:, 0::2]
         return torch.cat([logits, self.OFFSET_PIXELS * self.regression(features)], dim=1)
 
 
-class CompactHead(nn.Module):
-    """One narrow tower, with a count channel whose sum says how many of the best points to keep."""
+class CompactHead(CompactNeck):
+    """With a count channel whose sum says how many of the best points to keep."""
 
     gain: Tensor
 
     def __init__(self, channels: list[int], settings: P2PNetSettings) -> None:
-        super().__init__()
-        widths = (settings.width, *settings.tower)
-        self.fine, self.coarse = (nn.Sequential(*_normed(inputs, settings.width, 1)) for inputs in channels)
-        layers = [
-            (*_normed(inputs, outputs, 3), nn.ReLU(inplace=True)) for inputs, outputs in pairwise(widths)
-        ]
-        self.tower = nn.Sequential(*(module for layer in layers for module in layer))
-        self.output = nn.Conv2d(widths[-1], _POINT_CHANNELS + 1, 3, padding=1)
+        super().__init__(channels, settings.width, settings.tower)
+        self.output = nn.Conv2d(self.outputs, _POINT_CHANNELS + 1, 3, padding=1)
         nn.init.normal_(self.output.weight, std=0.01)
         # Starting at "almost nobody" spares the first steps from unlearning a head on every anchor.
         self.output.bias = nn.Parameter(torch.tensor([-4.0] * 4 + [0.0] * 8 + [-3.0]))
@@ -145,15 +139,7 @@ class CompactHead(nn.Module):
         self.register_buffer("gain", gain.view(1, -1, 1, 1), persistent=False)
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        return self.output(self.tower(self.fine(fine) + _doubled(self.coarse(coarse)))) * self.gain
-
-
-def _normed(inputs: int, outputs: int, size: int) -> tuple[nn.Module, nn.Module]:
-    return nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs)
-
-
-def _doubled(features: Tensor) -> Tensor:
-    return nn.functional.interpolate(features, scale_factor=2.0, mode="nearest")
+        return self.output(self.fuse(fine, coarse)) * self.gain
 
 
 def _anchors(head: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,11 +12,13 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.p2pnet import P2PNet, Proposals
 from crowdzoo.records import read_record
-from crowdzoo.training.data.crops import Heads, recolour
+from crowdzoo.training.data.colour import recolour
+from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.methods.consistent_point import losses
 from crowdzoo.training.methods.consistent_point.matching import match
-from crowdzoo.training.methods.consistent_point.pseudo_points import pseudo_points
+from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
+from crowdzoo.training.methods.count_loss import count_loss
 from crowdzoo.training.recipe import require_within
 
 
@@ -46,6 +48,8 @@ class Settings:
     """Per step, or once an epoch at min((epoch / 100) ^ 0.4, 0.99)."""
     student_colour: float = 0.0
     """The student alone sees its unlabelled crops recoloured by up to this share."""
+    student_mirror: bool = False
+    """The student sees them mirrored, so that its errors differ from the teacher's."""
 
     def __post_init__(self) -> None:
         require_within(self, 0, 1, "burn_in", "student_colour")
@@ -80,7 +84,7 @@ class ConsistentPoint(Method):
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         students = [self.network, self.partner] if self._crossed else [self.network]
-        images, heads = step.labelled_crops()
+        images, heads, _ = step.labelled_crops()
         parts = [self._losses(_propose(student, images, step), heads) for student in students]
         figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
         # A teacher that moves once an epoch knows nothing until the first one has ended.
@@ -115,15 +119,17 @@ class ConsistentPoint(Method):
     def _unlabelled_loss(self, students: list[P2PNet], images: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         settings = self.settings
         view = recolour(images, settings.student_colour, settings.student_colour / 2, step.rng)
-        answers = [_propose(student, view, step) for student in students]
+        answers = [
+            _propose(student, view.flip(2) if settings.student_mirror else view, step) for student in students
+        ]
         total = torch.zeros((), device=images.device)
         with torch.no_grad():
             teachers = answers[::-1] if self._crossed else [_propose(self.partner.eval(), images, step)]
             targets = [pseudo_points(teacher, settings.neighbours) for teacher in teachers]
         for answer, (heads, weights) in zip(answers, targets, strict=True):
-            # Not the count channel: copying the teacher's density only preserves its errors.
-            points_only = answer._replace(density=None)
-            total = total + self._losses(points_only, heads, weights if settings.calibrate else None)["loss"]
+            if settings.student_mirror and not self._crossed:
+                heads = mirrored(heads, images.shape[2])
+            total = total + self._losses(answer, heads, weights if settings.calibrate else None)["loss"]
         return total, torch.full_like(total, len(targets[0][1]) / len(images))
 
     def _losses(self, proposals: Proposals, heads: Heads, weights: Tensor | None = None) -> dict[str, Tensor]:
@@ -141,7 +147,7 @@ class ConsistentPoint(Method):
             loss = loss + settings.neighbour_weight * figures["neighbours"]
         if proposals.density is not None:
             target = losses.heads_per_cell(heads, proposals.density)
-            figures["count"] = losses.count_loss(proposals.density, target, settings.cell_weight)
+            figures["count"] = count_loss(proposals.density, target, settings.cell_weight)
             loss = loss + settings.count_weight * figures["count"]
         return figures | {"loss": loss}
 

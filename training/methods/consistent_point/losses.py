@@ -1,4 +1,4 @@
-"""P2PNet's two losses, and the compact head's count loss."""
+"""P2PNet's two losses, and the compact head's count target."""
 
 import torch
 from torch import Tensor
@@ -8,8 +8,6 @@ from crowdzoo.config import STRIDE
 from crowdzoo.nets.p2pnet import Proposals
 from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.consistent_point.matching import Matches
-
-_BLOCK_CELLS = 4
 
 
 def classification_loss(
@@ -45,15 +43,6 @@ def neighbour_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tens
     return (errors.square().sum(2) * free[around]).sum() / max(around.numel(), 1)
 
 
-def count_loss(density: Tensor, target: Tensor, cell_weight: float) -> Tensor:
-    """Poisson deviance per cell, of overlapping 32-pixel blocks and of the cells themselves."""
-    blocks = (
-        functional.avg_pool2d(cells[:, None], _BLOCK_CELLS, _BLOCK_CELLS // 2, divisor_override=1)
-        for cells in (density, target)
-    )
-    return _deviance(*blocks) / _BLOCK_CELLS**2 + cell_weight * _deviance(density, target)
-
-
 def heads_per_cell(heads: Heads, like: Tensor) -> Tensor:
     """Each head shared among the four nearest cells, so that a one-pixel shift changes little."""
     _, rows, columns = like.shape
@@ -64,7 +53,3 @@ def heads_per_cell(heads: Heads, like: Tensor) -> Tensor:
         for row, down in ((y.floor(), 1 - y.frac()), (y.ceil(), y.frac())):
             cells.index_add_(0, (heads.crop * rows + row.long()) * columns + column.long(), across * down)
     return cells.view(like.shape)
-
-
-def _deviance(predicted: Tensor, true: Tensor) -> Tensor:
-    return (predicted - true + torch.xlogy(true, true) - true * (predicted + 1e-6).log()).mean()

@@ -1,6 +1,5 @@
 """P2PNet's one-to-one matching of heads to proposals, at a cost of weight x distance - score."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +12,10 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from crowdzoo.nets.p2pnet import Proposals
-from crowdzoo.training.data.crops import Heads, upload
+from crowdzoo.training.data.crops import Heads
+from crowdzoo.training.data.store import upload
 
-_CANDIDATES = 16
+_CANDIDATES = (12, 32, 144)
 _HEADS_PER_SOLVE = 150  # the solver's time grows with heads x proposals, and each call has a price
 _COST_STEPS = 1e5  # it can cycle for ever on near-equal fractions, so it gets whole numbers
 
@@ -31,7 +31,7 @@ def match(proposals: Proposals, heads: Heads, distance_weight: float, window: in
 
     Only each head's cheapest candidates go to the solver, with an escape that costs as much as the
     next one. If no head escapes, no dearer candidate could have helped, so the result is the optimum
-    over the windows. A crop in which one does is solved densely.
+    over the windows. A crop in which one does is tried with more candidates, and in the end densely.
     """
     with torch.no_grad():
         scores, points = proposals.logits.sigmoid().nan_to_num(), proposals.points.nan_to_num(0, 0, 0)
@@ -52,17 +52,28 @@ def match(proposals: Proposals, heads: Heads, distance_weight: float, window: in
 def _match_sparsely(
     proposals: Proposals, scores: Tensor, points: Tensor, heads: Heads, distance_weight: float, window: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    nearby = proposals.window(heads.points, window) + scores.shape[1] * heads.crop[:, None]
-    across, down = (points[..., axis].take(nearby) - heads.points[:, axis, None] for axis in (0, 1))
-    costs = distance_weight * torch.hypot(across, down) - scores.take(nearby)
-    costs, order = costs.topk(min(_CANDIDATES, costs.shape[1]), largest=False)
-    steps = ((costs + 2).clamp(max=1e6) * _COST_STEPS).round().long()  # positive: zero would mean "no link"
+    nearby = (proposals.window(heads.points, window) + scores.shape[1] * heads.crop[:, None]).int()
+    across, down = (_taken(points[..., axis], nearby).sub_(heads.points[:, axis, None]) for axis in (0, 1))
+    costs = across.square_().addcmul_(down, down).sqrt_().mul_(distance_weight).sub_(_taken(scores, nearby))
+    if costs.shape[1] > _CANDIDATES[-1]:
+        costs, order = costs.topk(_CANDIDATES[-1], largest=False, sorted=False)
+        nearby = nearby.gather(1, order)
+    steps = costs.add_(2).clamp_(max=2e4).mul_(_COST_STEPS).int()  # positive: zero would mean "no link"
     # One copy for the whole batch, because each one waits for the device.
-    table = torch.cat([heads.crop[:, None], steps, nearby.gather(1, order)], dim=1).cpu().numpy()
-    crop, (whole_costs, candidates) = table[:, 0], np.hsplit(table[:, 1:], 2)
-    cuts = np.unique(np.searchsorted(crop, crop[::_HEADS_PER_SOLVE]))
-    parts = [_solve(whole_costs[a:b], candidates[a:b]) for a, b in pairwise([*cuts, len(crop)])]
-    return crop, np.concatenate(parts)
+    table = torch.cat([heads.crop[:, None].int(), steps, nearby], dim=1).cpu().numpy()
+    crop, (whole_costs, candidates) = table[:, 0].astype(np.int64), np.hsplit(table[:, 1:], 2)
+    ranked = np.sort(whole_costs.astype(np.int64) << 32 | candidates, axis=1)
+    chosen = np.full(len(crop), -1)
+    for width in _CANDIDATES:
+        (rows,) = np.nonzero(np.isin(crop, crop[chosen < 0]))
+        cuts = np.unique(np.searchsorted(crop[rows], crop[rows[::_HEADS_PER_SOLVE]]))
+        for part in np.split(rows, cuts)[1:]:
+            chosen[part] = _solve(*np.divmod(ranked[part, :width], 2**32))
+    return crop, chosen
+
+
+def _taken(values: Tensor, indices: Tensor) -> Tensor:
+    return values.flatten().index_select(0, indices.flatten()).view(indices.shape)
 
 
 def _solve(costs: NDArray[np.int64], candidates: NDArray[np.int64]) -> NDArray[np.int64]:
