@@ -1,6 +1,6 @@
-"""Consistent-Point's ablation with the nano network, from ImageNet weights, with equal labelled steps.
+"""A paper's ablation with its nano network, from ImageNet weights, with equal labelled steps.
 
-python benchmarks/ablation.py ShanghaiTech/part_A label_list/sha-10.txt [--steps N] [--out DIR]
+python benchmarks/ablation.py part_A sha-10.txt [--recipe NAME] [--steps N] [--out DIR]
 
 It can be stopped and started again. The test split is read once a run has ended, and chooses nothing.
 """
@@ -19,23 +19,39 @@ COMMON = [
     "data.favour_crowds=false",
     "crops.size=128",
     "crops.images=12",
+    "crops.unlabelled_images=12",
+    "method.unlabelled_weight=1",
     "crops.wide_share=0",
     "schedule.validations=1",
     "schedule.fixed_statistics_from=0.4",
     "method.burn_in=0.4",
     "method.teacher_decay=0.99",
+    "model.shared_layers_from=''",
 ]
-VARIANTS = {  # folder: title, the paper's MAE, settings
-    "labelled": ("Labelled only", 78.1, ["method.unlabelled_weight=0"]),
-    "teacher": ("Mean teacher", 81.6, ["method.neighbours=0", "method.calibrate=false"]),
-    "pa": ("+ PA", 66.1, ["method.calibrate=false"]),
-    "pa-iuc": ("+ PA + IUC", 63.6, []),
+TMTB = ["optimizer.rate=2e-3", "optimizer.backbone_rate=8e-4"]
+VARIANTS = {  # folder: title, the paper's MAE on ShanghaiTech A at 10%, settings
+    "consistent-point-nano": {
+        "labelled": ("Labelled only", 78.1, ["method.unlabelled_weight=0"]),
+        "teacher": ("Mean teacher", 81.6, ["method.neighbours=0", "method.calibrate=false"]),
+        "pa": ("+ PA", 66.1, ["method.calibrate=false"]),
+        "pa-iuc": ("+ PA + IUC", 63.6, []),
+    },
+    "tmtb-nano": {
+        "labelled": ("Labelled only", "-", [*TMTB, "method.unlabelled_weight=0"]),
+        "masked": (
+            "+ consistency",
+            "-",
+            [*TMTB, "method.unlabelled_weight=0.5", "method.inpainting.kind=none"],
+        ),
+        "mixed": ("+ background mixing", 72.0, [*TMTB, "method.unlabelled_weight=0.5"]),
+    },
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("labelled_list", type=Path)
+    parser.add_argument("--recipe", choices=VARIANTS, default="consistent-point-nano")
     parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
     options = parser.parse_args()
@@ -43,14 +59,14 @@ if __name__ == "__main__":
     print(
         "| Variant | MAE | RMSE | Bias | F1 at 4 px | F1 at 8 px | The paper's MAE |\n" + "| --- " * 7 + "|"
     )
-    for name, (title, published, settings) in VARIANTS.items():
-        folder = options.out / name
+    for name, (title, published, settings) in VARIANTS[options.recipe].items():
+        folder = options.out / options.recipe / name
         if not (folder / "model.onnx").exists():
             settings = [*COMMON, f"schedule.steps={options.steps}", *settings]
             listed = options.labelled_list
             train(
                 Run(
-                    "consistent-point-nano",
+                    options.recipe,
                     [options.data],
                     labeled_list=listed,
                     out=folder,

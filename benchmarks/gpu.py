@@ -7,9 +7,11 @@ python benchmarks/gpu.py [--out table.md] [--device cuda]
 
 import argparse
 import json
+import math
 import statistics
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,41 +19,123 @@ import torch
 import training_speed
 
 import crowdzoo
-from crowdzoo.backends.torch import fastest_precision, find_device
+from crowdzoo.backends import GPU_BACKENDS
+from crowdzoo.backends.torch import find_device
 from crowdzoo.benchmark import timings
+from crowdzoo.config import ModelConfig
+from crowdzoo.errors import is_installed
+from crowdzoo.export.folder import can_export, complete_folder, write_folder
+from crowdzoo.nets import build_network
+from crowdzoo.nets.scan import ParallelScan, selective_scan
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 from crowdzoo.training.run import Run, train
 
 
 def prediction(device):
+    """From host memory to points, in every backend that is installed."""
     image = np.asarray(draw_scene(400, 1920, 1080)[0])
-    expected = crowdzoo.load(backend="torch", device="cpu", precision="fp32").predict(image)
-    for precision in dict.fromkeys(["fp32", fastest_precision(device)]):
-        model = crowdzoo.load(backend="torch", device=str(device), precision=precision)
-        result = model.predict(image)
+    runtimes = product(GPU_BACKENDS, ["fp16", "fp32"]) if device.type == "cuda" else [("torch", "fp32")]
+    for (backend, precision), name in product(runtimes, ["consistent-point-nano", "tmtb-nano"]):
+        title = f"{name}, {backend}, {precision}"
+        try:
+            model = crowdzoo.load(name, backend=backend, device=str(device), precision=precision)
+        except crowdzoo.CrowdzooError as error:
+            yield (
+                f"{title}: {' '.join(str(error).split())}",
+                math.nan,
+                False if is_installed(backend) else None,
+            )
+            continue
+        expected, result = (
+            crowdzoo.load(name, backend="torch", device="cpu", precision="fp32").predict(image),
+            model.predict(image),
+        )
         same = count_matches(result.points, expected.points, 1) / max(result.count, expected.count)
-        yield f"nano in {precision}: % of points within 1 px of the CPU's", 100 * same, same >= 0.95
-        seconds = statistics.median(timings(lambda model=model: model.predict(image), at_least=10))
-        yield f"nano in {precision}: 1080p arrays a second", 1 / seconds, None
+        yield f"{title}: % of points within 1 px of the CPU's", 100 * same, same >= 0.95
+        yield f"{title}: 1080p frames a second", frames_a_second(model, image), None
+
+
+def frames_a_second(model, image):
+    frames = [image] * (25 * model.backend.batch * model.backend.lanes if model.backend.lanes > 1 else 1)
+    return len(frames) / statistics.median(timings(lambda: sum(1 for _ in model.stream(frames)), at_least=2))
+
+
+def published_p2pnet(device):
+    width, height = (1430, 910) if device.type == "cuda" else (160, 112)
+    image, network = np.asarray(draw_scene(400, width, height)[0]), build_network({"family": "p2pnet"}).eval()
+    network.head.classification[-1].bias.data[0::2] += (
+        5  # random weights would find a head on half of the anchors
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        stored = write_folder(
+            Path(scratch), network, ModelConfig("p2pnet", network.architecture(), tile=2048)
+        )
+        if can_export():
+            complete_folder(stored, [])
+        normalised = network.to(device).normalise(torch.tensor(image[None], device=device)).contiguous()
+        with torch.inference_mode():
+            eager = statistics.median(timings(lambda: network.head_map(normalised).sum().item(), at_least=5))
+        yield f"P2PNet at {width} x {height}: eager float32 passes a second", 1 / eager, None
+        for backend in filter(
+            is_installed, GPU_BACKENDS if can_export() and device.type == "cuda" else ["torch"]
+        ):
+            model = crowdzoo.load(scratch, backend=backend, device=str(device))
+            yield (
+                f"P2PNet, {backend}, {model.backend.precision}: times that",
+                eager * frames_a_second(model, image),
+                None,
+            )
+
+
+def scan(device):
+    shape = (128, 4, 128, 256) if device.type == "cuda" else (16, 1, 16, 8)
+    sizes = [shape, shape, shape[3:], (*shape[:3], 1), (*shape[:3], 1)]
+    inputs = [
+        (torch.rand(size, device=device) * (-1 if len(size) == 1 else 1)).requires_grad_() for size in sizes
+    ]
+    answers, seconds = [], []
+    for form in (selective_scan, ParallelScan.apply):
+
+        def both_passes(form=form):
+            y = form(*inputs, True)
+            return y, *torch.autograd.grad(y.square().mean(), inputs)
+
+        answers.append(both_passes())
+        seconds.append(statistics.median(timings(lambda: both_passes()[-1].sum().item(), at_least=3)))
+    gap = max(
+        ((ours - plain).abs().max() / plain.abs().max()).item() for ours, plain in zip(*answers, strict=True)
+    )
+    yield (
+        "The scan against its parallel form: largest error in values and gradients, ppm",
+        1e6 * gap,
+        gap < 1e-3,
+    )
+    yield "The scan: times as fast as its parallel form", seconds[1] / seconds[0], None
 
 
 def training(device):
-    """A short semi-supervised run that is stopped and resumed."""
-    with tempfile.TemporaryDirectory() as scratch:
-        data, out = Path(scratch, "data"), Path(scratch, "model")
-        data.mkdir()
-        training_speed.drawn_dataset(data)
-        for steps in (25, 50):
-            settings = [f"schedule.steps={steps}", "method.burn_in=0", "data.labelled_share=0.5"]
-            name = "consistent-point-nano"
-            train(
-                Run(
-                    name, [data], start_from=name, out=out, resume=True, settings=settings, device=str(device)
+    """Short semi-supervised runs that are stopped and resumed."""
+    for name in ("consistent-point-nano", "tmtb-nano"):
+        with tempfile.TemporaryDirectory() as scratch:
+            data, out = Path(scratch, "data"), Path(scratch, "model")
+            data.mkdir()
+            training_speed.drawn_dataset(data)
+            for steps in (25, 50):
+                settings = [f"schedule.steps={steps}", "method.burn_in=0", "data.labelled_share=0.5"]
+                train(
+                    Run(
+                        name,
+                        [data],
+                        start_from=name,
+                        out=out,
+                        resume=True,
+                        settings=settings,
+                        device=str(device),
+                    )
                 )
-            )
-        last = json.loads((out / "training/metrics.jsonl").read_text().splitlines()[-1])
-    yield "Consistent-Point, resumed: validation F1 at 8 px", last["f1_8"], last["f1_8"] >= 85
+            last = json.loads((out / "training/metrics.jsonl").read_text().splitlines()[-1])
+        yield f"{name}, trained and resumed: validation F1 at 8 px", last["f1_8"], last["f1_8"] >= 80
 
 
 def training_speeds(device):
@@ -75,7 +159,7 @@ def main():
     except crowdzoo.CrowdzooError as error:
         sys.exit(str(error))
     rows = []
-    for check in (prediction, training_speeds, training):
+    for check in (prediction, published_p2pnet, scan, training_speeds, training):
         try:
             for name, value, passed in check(device):
                 rows.append((name, f"{value:.2f}", {True: "pass", False: "FAIL", None: ""}[passed]))

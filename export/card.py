@@ -8,25 +8,45 @@ from typing import Any
 from crowdzoo.config import ModelConfig
 
 _COLUMNS = {"images": "Images", "mae": "MAE", "rmse": "RMSE", "f1_4": "F1 at 4 px", "f1_8": "F1 at 8 px"}
-_FRONT_MATTER = """---
-library_name: crowdzoo
-license: other
-tags: [crowd-counting, crowd-localization]
----"""
+_INDEXED = ("mae", "rmse", "f1_8")
 
 
-def write_card(config: ModelConfig) -> str:
+def write_card(config: ModelConfig, address: str | None = None) -> str:
+    """`address` is the `--model` that the card's reader would use."""
     sections = [
-        _FRONT_MATTER,
+        _front_matter(config),
         f"# {_text(config.name)}",
         _text(config.description),
-        f"    crowdzoo predict photo.jpg --model {shlex.quote(' '.join(config.name.split()))}",
+        f"    crowdzoo predict photo.jpg --model {shlex.quote(' '.join((address or config.name).split()))}",
         *_results(config),
         *_training(config.training),
         "## Terms",
         f"{_text(config.terms)} crowdzoo's code is under Apache-2.0, which does not cover these weights.",
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _front_matter(config: ModelConfig) -> str:
+    """The Hub's metadata. JSON is valid YAML, and keeps the user's names as text."""
+    results = [
+        {
+            "task": {"type": "keypoint-detection", "name": "Crowd counting and localization"},
+            "dataset": {"type": re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-") or "own", "name": name},
+            "metrics": [
+                {"type": k, "name": _COLUMNS[k], "value": figures[k]}
+                for k in _INDEXED
+                if figures.get(k) is not None
+            ],
+        }
+        for name, figures in config.results.items()
+    ]
+    fields: dict[str, Any] = {
+        "library_name": "crowdzoo",
+        "license": "other",
+        "tags": ["crowd-counting", "crowd-localization"],
+    }
+    fields |= {"model-index": [{"name": config.name, "results": results}]} if results else {}
+    return "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in fields.items()), "---"])
 
 
 def _results(config: ModelConfig) -> list[str]:
@@ -41,14 +61,14 @@ def _results(config: ModelConfig) -> list[str]:
                 figures["images"],
                 figures["total_count"],
                 figures["mae"],
-                "yes" if figures["holds"] else "no",
+                "yes" if name in config.precisions else "no",
             ]
             for name, figures in config.precision_check.items()
         ]
         sections += [
             "## Precisions",
-            "With each convolution's inputs and weights rounded to the type. "
-            "`auto` uses a precision only if the total count and the MAE stay within 1%.",
+            "bf16 and fp16 are simulated by rounding each heavy layer's inputs and weights. "
+            "`auto` uses one only if the total count and the MAE stay within 1%, or 3% for int8.",
             _table(["Precision", "Images", "Total count", "MAE", "Used by auto"], rows),
         ]
     return sections

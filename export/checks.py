@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper
+from scipy.spatial import KDTree
 
 from crowdzoo.backends import installed_onnx_backends, open_backend
-from crowdzoo.backends.onnxruntime import OnnxRuntimeBackend
+from crowdzoo.backends.onnxruntime import OnnxRuntimeBackend, open_session
 from crowdzoo.backends.torch import TorchBackend
 from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError
@@ -24,20 +25,24 @@ CountedPictures = Sequence[tuple[Picture, int | None]]
 
 _REDUCED = {"bf16": onnx.TensorProto.BFLOAT16, "fp16": onnx.TensorProto.FLOAT16}
 _TOLERANCES = {"scores": 0.05, "points": 0.5, "density": 0.02}  # room for weights stored in float16
-_ALLOWED_DRIFT = 0.01
+_ALLOWED_DRIFT = {"bf16": 0.01, "fp16": 0.01, "int8": 0.03}
+_NEAR_PIXELS = 8
+_LEAST_NEAR_SHARE = 0.85
 _ROUNDING_HEADS = 2  # over a few small crowds, a count rounded the other way is no evidence of drift
 _MOST_PICTURES = 100
 
 
 def check_parity(network: CountingNetwork, file: Path, config: ModelConfig) -> None:
     """Compare every output of every installed runtime with the network's, at two sizes."""
-    source, stored = TorchBackend(network), StoredModel(file, config, file, None)
+    source, stored = TorchBackend(network), StoredModel.from_onnx(file, config)
     scenes = [np.asarray(draw_scene(40, *size)[0])[None] for size in ((320, 240), (197, 301))]
     expected = [source.run(scene) for scene in scenes]
     for name in installed_onnx_backends():
         backend = open_backend(stored, name, "cpu", "fp32")
         for scene, wanted in zip(scenes, expected, strict=True):
             outputs = backend.run(scene)
+            if outputs.keys() != wanted.keys():
+                raise CrowdzooError(f"The export gives {', '.join(outputs)}, not {', '.join(wanted)}")
             for output in wanted.keys() & _TOLERANCES.keys():
                 same_shape = outputs[output].shape == wanted[output].shape
                 gap = np.abs(outputs[output] - wanted[output]).max() if same_shape else np.inf
@@ -55,39 +60,79 @@ def check_precisions(
 
     The rounding is simulated, so that the answer does not depend on this machine's processor.
     """
-    pictures = pictures[:: -(-len(pictures) // _MOST_PICTURES)]
-    true = np.array([np.nan if count is None else count for _, count in pictures], float)
-    totals = {}
+    counts = {}
     for precision in ("fp32", *_REDUCED):
         rounded = _with_rounding(graph, _REDUCED[precision]) if precision in _REDUCED else graph
-        model = Model(config, OnnxRuntimeBackend(rounded.SerializeToString()))
+        model = Model(config, OnnxRuntimeBackend(open_session(rounded.SerializeToString())))
         try:
-            counts = np.array([model.predict(picture).count for picture, _ in pictures])
+            counts[precision] = [model.predict(picture).count for picture, _ in _some(pictures)]
         except CrowdzooError:
             if precision == "fp32":
-                raise
-            continue  # it overflowed
-        totals[precision] = np.array([counts.sum(), np.nansum(np.abs(counts - true))])
-    allowed = np.maximum(_ALLOWED_DRIFT * totals["fp32"], _ROUNDING_HEADS)
-    labelled = np.isfinite(true).sum()
+                raise  # in the others, it overflowed
+    return {name: _compare(own, counts["fp32"], _some(pictures), name) for name, own in counts.items()}
+
+
+def check_drift(exact: Model, reduced: StoredModel, pictures: CountedPictures) -> dict[str, Any]:
+    """Run a file in fp16 or int8 against its source, on the pictures or else on drawn scenes."""
+    drawn = ((Picture(draw_scene(people, 512, 384, seed=people)[0]), None) for people in (20, 60, 120, 200))
+    pictures, precision = _some(pictures) or list(drawn), reduced.config.export.precision
+    model = Model(reduced.config, open_backend(reduced, "auto", "cpu", precision))
+    counts, exact_counts, near = [], [], 0
+    for picture, _ in pictures:
+        expected = exact.predict(picture)
+        result = model.predict(picture, scale=expected.scale)
+        counts.append(result.count)
+        exact_counts.append(expected.count)
+        near += int((KDTree(expected.points).query(result.points)[0] * expected.scale <= _NEAR_PIXELS).sum())
+    figures = _compare(counts, exact_counts, pictures, precision)
+    if not figures["holds"]:
+        raise CrowdzooError(
+            f"{precision} drifts by more than {_ALLOWED_DRIFT[precision]:.0%}: {describe_drift(figures)}"
+        )
+    if near < _LEAST_NEAR_SHARE * sum(counts) - _ROUNDING_HEADS:
+        raise CrowdzooError(
+            f"{precision} moves the points: only {near} of {sum(counts)} lie near one of fp32's."
+        )
+    return figures
+
+
+def describe_drift(figures: dict[str, Any]) -> str:
+    text = "on {images} images, it counts {total_count} people against fp32's {fp32_count}"
+    return (text + ("." if figures["mae"] is None else ", with MAE {mae} against {fp32_mae}.")).format(
+        **figures
+    )
+
+
+def _some(pictures: CountedPictures) -> CountedPictures:
+    return pictures[:: -(-len(pictures) // _MOST_PICTURES) or 1]
+
+
+def _compare(
+    counts: list[int], exact: list[int], pictures: CountedPictures, precision: str
+) -> dict[str, Any]:
+    true = np.array([np.nan if count is None else count for _, count in pictures], float)
+    labelled, share = np.isfinite(true).sum(), _ALLOWED_DRIFT.get(precision, 0)
+    error, exact_error = (np.nansum(np.abs(own - true)) for own in (counts, exact))
     return {
-        precision: {
-            "images": len(pictures),
-            "total_count": int(total[0]),
-            "mae": round(float(total[1] / labelled), 3) if labelled else None,
-            "holds": bool((np.abs(total - totals["fp32"]) <= allowed).all()),
-        }
-        for precision, total in totals.items()
+        "images": len(pictures),
+        "total_count": sum(counts),
+        "mae": round(float(error / labelled), 3) if labelled else None,
+        "fp32_count": sum(exact),
+        "fp32_mae": round(float(exact_error / labelled), 3) if labelled else None,
+        "holds": bool(
+            abs(sum(counts) - sum(exact)) <= max(share * sum(exact), _ROUNDING_HEADS)
+            and error - exact_error <= max(share * exact_error, _ROUNDING_HEADS)
+        ),
     }
 
 
 def _with_rounding(model: onnx.ModelProto, number_type: int) -> onnx.ModelProto:
-    """A copy in which each convolution's input and weights pass through a narrower type."""
+    """A copy in which each convolution's and matrix product's inputs pass through a narrower type."""
     nodes = []
     for number, original in enumerate(model.graph.node):
         node = onnx.NodeProto()
         node.CopyFrom(original)
-        for place in range(2 if node.op_type == "Conv" else 0):
+        for place in range(2 if node.op_type in ("Conv", "MatMul") else 0):
             narrow, wide = f"narrow.{number}.{place}", f"wide.{number}.{place}"
             nodes.append(helper.make_node("Cast", [node.input[place]], [narrow], to=number_type))
             nodes.append(helper.make_node("Cast", [narrow], [wide], to=onnx.TensorProto.FLOAT))

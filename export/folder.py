@@ -1,6 +1,7 @@
 """Write model folders, and keep their config, ONNX file and card in step."""
 
-import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,19 @@ from safetensors.torch import save
 from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError, is_installed, require
 from crowdzoo.export.card import write_card
-from crowdzoo.files import create_new, write_atomically, write_pending
+from crowdzoo.files import write_atomically, write_pending
 from crowdzoo.images import Picture
 from crowdzoo.nets import CountingNetwork, load_network
-from crowdzoo.stored import CARD_FILE, CONFIG_FILE, ONNX_FILE, WEIGHTS_FILE, StoredModel
+from crowdzoo.stored import (
+    CARD_FILE,
+    CONFIG_FILE,
+    INT8_FILE,
+    MODEL_FILES,
+    ONNX_FILE,
+    WEIGHTS_FILE,
+    StoredModel,
+)
 
-MODEL_FILES = (CONFIG_FILE, WEIGHTS_FILE, ONNX_FILE, CARD_FILE)
 _EXPORT_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
@@ -38,44 +46,50 @@ def write_folder(
         name: (value.half() if half and value.ndim > 1 else value).contiguous()
         for name, value in network.state_dict().items()
     }
-    (folder / ONNX_FILE).unlink(missing_ok=True)  # that of earlier weights
+    for graph in (ONNX_FILE, INT8_FILE):  # those of earlier weights
+        (folder / graph).unlink(missing_ok=True)
     write_atomically(folder / WEIGHTS_FILE, save(tensors))
     return _write_config(folder, config)
 
 
-def complete_folder(model: StoredModel, pictures: list[tuple[Picture, int | None]]) -> StoredModel:
+def complete_folder(model: StoredModel, pictures: Sequence[tuple[Picture, int | None]]) -> StoredModel:
     """Add the ONNX file. With pictures, also find the precisions in which its counts hold."""
-    config = _export_onnx(model, model.path / ONNX_FILE, pictures)
-    return _write_config(model.path, config)
+    folder = model.require_folder()
+    return _write_config(folder, write_checked_onnx(model, folder / ONNX_FILE, pictures))
 
 
-def export_model(model: StoredModel, out: Path | None, pictures: list[tuple[Picture, int | None]]) -> Path:
-    """Write NAME.onnx in `out`. With no `out`, a folder that has no ONNX file gets it instead."""
-    if out is None and model.onnx is None:
-        return complete_folder(model, pictures).require_onnx()
-    model.require_weights()
-    (folder := out or Path()).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
-        _export_onnx(model, checked := Path(scratch, ONNX_FILE), pictures)
-        return checked.replace(create_new(folder, Path(model.config.name).name or "model", ".onnx"))
+def add_int8(model: StoredModel, checked: StoredModel) -> Path:
+    """Move an int8 export into its model's folder, and let `auto` use it."""
+    folder, config = model.require_folder(), model.config
+    file = checked.require_onnx("int8").replace(folder / INT8_FILE)
+    drift = config.precision_check | {"int8": checked.config.precision_check["int8"]}
+    allowed = tuple(dict.fromkeys((*config.precisions, "int8")))
+    _write_config(folder, replace(config, precisions=allowed, precision_check=drift))
+    return file
 
 
-def _export_onnx(model: StoredModel, file: Path, pictures: list[tuple[Picture, int | None]]) -> ModelConfig:
+def write_checked_onnx(
+    model: StoredModel, file: Path, pictures: Sequence[tuple[Picture, int | None]]
+) -> ModelConfig:
     """The file appears only once it has passed its checks. Returns the config that it carries."""
     require("export", *_EXPORT_PACKAGES)
     from crowdzoo.export.checks import check_parity, check_precisions
     from crowdzoo.export.graph import to_onnx, with_config
 
-    network, config = load_network(model), model.config
-    float32_bytes = 4 * sum(weight.numel() for weight in network.parameters())
-    graph = to_onnx(network, half=model.require_weights().stat().st_size < float32_bytes)
+    network, config = load_network(model), _for_graph(model.config)
+    graph = _current_graph(model, network)
+    traced = graph is None
+    if graph is None:
+        float32_bytes = 4 * sum(weight.numel() for weight in network.parameters())
+        graph = to_onnx(network, half=model.require_weights().stat().st_size < float32_bytes)
     if pictures:
         drift = check_precisions(graph, config, pictures)
         holding: Any = tuple(name for name, figures in drift.items() if figures["holds"])
         config = replace(config, precisions=holding, precision_check=drift)
     pending = write_pending(file, with_config(graph, config))
     try:
-        check_parity(network, pending, config)
+        if traced:
+            check_parity(network, pending, config)
         pending.replace(file)
     finally:
         pending.unlink(missing_ok=True)
@@ -84,15 +98,34 @@ def _export_onnx(model: StoredModel, file: Path, pictures: list[tuple[Picture, i
 
 def record_results(model: StoredModel, results: dict[str, Any]) -> StoredModel:
     """Add measured figures, by the name of their data, to a folder's config, card and ONNX file."""
-    config = replace(model.config, results=model.config.results | results)
+    folder, config = model.require_folder(), replace(model.config, results=model.config.results | results)
     if model.onnx:
         require("export", "onnx")
         import onnx
 
         from crowdzoo.export.graph import with_config
 
-        write_atomically(model.onnx, with_config(onnx.load(model.onnx, load_external_data=False), config))
-    return _write_config(model.path, config)
+        graph = onnx.load(model.onnx, load_external_data=False)
+        write_atomically(model.onnx, with_config(graph, _for_graph(config)))
+    return _write_config(folder, config)
+
+
+def _current_graph(model: StoredModel, network: CountingNetwork) -> Any:
+    """The model's own graph, if it gives these weights' answers. Tracing a large network takes minutes."""
+    import onnx
+
+    from crowdzoo.export.checks import check_parity
+
+    if model.onnx:
+        with suppress(CrowdzooError):
+            check_parity(network, model.onnx, model.config)
+            return onnx.load(model.onnx, load_external_data=False)
+    return None
+
+
+def _for_graph(config: ModelConfig) -> ModelConfig:
+    """A float32 graph travels without the int8 file."""
+    return replace(config, precisions=tuple(name for name in config.precisions if name != "int8"))
 
 
 def _write_config(folder: Path, config: ModelConfig) -> StoredModel:

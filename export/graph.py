@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from crowdzoo.backends import HEAD_TENSOR
-from crowdzoo.config import METADATA_KEY, ModelConfig
+from crowdzoo.config import METADATA_KEY, ExportForm, ModelConfig
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.scan.standard import expand_scans
 
@@ -52,6 +52,15 @@ def to_onnx(network: CountingNetwork, *, half: bool = False) -> onnx.ModelProto:
     if half:
         _store_in_half(model.graph)
     return model
+
+
+def fix_shape(model: onnx.ModelProto, form: ExportForm) -> None:
+    width, height = form.size or (0, 0)
+    fixed = {"batch": form.batch, "height": height, "width": width}
+    for value in (*model.graph.input, *model.graph.output):
+        for axis in value.type.tensor_type.shape.dim:
+            if fixed.get(axis.dim_param):
+                axis.dim_value = fixed[axis.dim_param]
 
 
 def with_config(model: onnx.ModelProto, config: ModelConfig) -> bytes:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.serve.commands import bench, evaluate, export, import_checkpoint, models, predict, train
+from crowdzoo.serve.commands import bench, evaluate, export, import_checkpoint, models, predict, push, train
 from crowdzoo.serve.terminal import say
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command("eval")(evaluate.evaluate)
 app.command("train")(train.train)
 app.command("export")(export.export)
 app.command("import")(import_checkpoint.import_checkpoint)
+app.command("push")(push.push)
 app.command("bench")(bench.bench)
 
 

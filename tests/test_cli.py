@@ -148,7 +148,7 @@ def test_eval_gives_no_figure_when_an_image_is_unreadable(cli, write_scenes):
     ],
 )
 def test_a_damaged_model_folder_is_explained(cli, photo, file, content, message):
-    shutil.copytree(find_model(None).path, "mine")
+    shutil.copytree(find_model(None).folder, "mine")
     Path("mine", file).write_bytes(content)
     outcome = cli("predict", photo, "--model", "mine")
     assert (outcome.status, outcome.out) == (1, "")
@@ -162,6 +162,10 @@ def test_an_impossible_scale_is_refused(cli, photo, scale):
 
 def test_bench_reports_consistent_figures(cli, scene):
     scene[0].resize((96, 64)).save("small.jpg")
-    (figures,) = cli("bench", "--image", "small.jpg", "--json").lines
+    (figures,) = cli(
+        "bench", "--image", "small.jpg", "--json", "--backend", "onnxruntime", "--device", "cpu"
+    ).lines
+    assert figures["runs"][0]["count_drift_percent"] == 0 and figures["p99_ms"] >= figures["latency_ms"]
+    assert "bf16" in [choice["precision"] for choice in figures["skipped"]]
     assert (figures["model"], figures["width"]) == ("consistent-point-nano", 96)
     assert figures["speedup"] == pytest.approx(figures["baseline_ms"] / figures["latency_ms"], rel=0.05)

@@ -14,10 +14,10 @@ from crowdzoo.nets import build_network
 from crowdzoo.nets.p2pnet import Proposals
 from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.base import MovingAverage
-from crowdzoo.training.methods.count_loss import count_loss
 from crowdzoo.training.methods.consistent_point import losses
 from crowdzoo.training.methods.consistent_point.matching import Matches, match
 from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
+from crowdzoo.training.methods.count_loss import count_loss
 
 
 def anchors(rows, columns):

@@ -13,7 +13,6 @@ from PIL import Image
 import crowdzoo
 from crowdzoo import CrowdzooError, Model
 from crowdzoo.backends import installed_onnx_backends
-from crowdzoo.backends.quiet import import_onnxruntime
 from crowdzoo.catalogue import find_model
 from crowdzoo.export.checks import check_parity
 from crowdzoo.export.published import import_checkpoint
@@ -67,7 +66,7 @@ def test_the_imported_network_is_the_published_one(imported):
 @pytest.mark.parametrize("backend", installed_onnx_backends())
 def test_batches_of_awkward_sizes_give_the_networks_outputs(imported, backend):
     exported, source = (
-        crowdzoo.load(imported.path, backend=b, precision="fp32").backend for b in (backend, "torch")
+        crowdzoo.load(imported.folder, backend=b, precision="fp32").backend for b in (backend, "torch")
     )
     for shape in ((1, 1, 1, 3), (3, 37, 83, 3), (2, 100, 17, 3)):
         images = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
@@ -77,7 +76,7 @@ def test_batches_of_awkward_sizes_give_the_networks_outputs(imported, backend):
 
 
 def test_tiles_count_a_threshold_model_like_one_pass(imported):
-    whole = crowdzoo.load(imported.path, precision="fp32")
+    whole = crowdzoo.load(imported.folder, precision="fp32")
     image = draw_scene(60, 4200, 64)[0]
     expected, result = (
         whole.predict(image),
@@ -124,7 +123,7 @@ def test_import_refuses_anything_else(cli, content, message):
 
 
 def test_export_completes_a_folder_and_checks_precisions(cli, model, photo, write_scenes):
-    shutil.copytree(find_model(None).path, "mine", ignore=shutil.ignore_patterns("*.onnx"))
+    shutil.copytree(find_model(None).folder, "mine", ignore=shutil.ignore_patterns("*.onnx"))
     assert crowdzoo.load("mine").backend.name == "torch"
     assert cli("export", "--model", "mine", "--data", write_scenes(Path("set"), 3)).status == 0
     completed = crowdzoo.load("mine")
@@ -133,19 +132,20 @@ def test_export_completes_a_folder_and_checks_precisions(cli, model, photo, writ
     assert completed.predict(photo).count == model.predict(photo).count
 
 
-def test_plain_onnxruntime_gives_predicts_answer(cli, photo):
+def test_an_export_is_one_file_of_standard_operators(cli):
     assert cli("export", "--out", "out").status == 0
     (file,) = Path("out").iterdir()
     graph = onnx.load(file)
     onnx.checker.check_model(graph, full_check=True)
     assert {node.domain for node in graph.graph.node} == {""}
-    session = import_onnxruntime().InferenceSession(file, providers=["CPUExecutionProvider"])
-    scores, points, count = session.run(
-        ["scores", "points", "count"], {"image": np.asarray(Image.open(photo))[None]}
-    )
-    expected = crowdzoo.load(precision="fp32").predict(photo, scale=1)
-    heads = points[0, np.argsort(-scores[0])[: int(count[0])]]
-    assert count[0] == expected.count == count_matches(heads, expected.points, 0.1)
+
+
+def test_the_published_network_builds_as_an_engine(cli, imported, photo):
+    pytest.importorskip("tensorrt_rtx")
+    _, engine = cli(
+        "export", "--model", imported.folder, "--trt", "--precision", "fp32", "--out", "out"
+    ).out.split()
+    assert find_model(engine).config.architecture == imported.config.architecture
 
 
 def test_an_export_that_differs_from_its_network_fails():

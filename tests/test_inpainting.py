@@ -34,8 +34,8 @@ def tiny_sdxl(tmp_path):
     diffusers, transformers = pytest.importorskip("diffusers"), pytest.importorskip("transformers")
     torch.manual_seed(0)
     text = transformers.CLIPTextConfig(
-        vocab_size=3, hidden_size=8, intermediate_size=8, num_hidden_layers=2, num_attention_heads=1, projection_dim=8,
-        bos_token_id=0, eos_token_id=1, pad_token_id=1,
+        vocab_size=3, hidden_size=8, intermediate_size=8, num_hidden_layers=2, num_attention_heads=1,
+        projection_dim=8, bos_token_id=0, eos_token_id=1, pad_token_id=1,
     )  # fmt: skip
     words = {"<|startoftext|>": 0, "<|endoftext|>": 1, "a</w>": 2}
     tokenizer = transformers.CLIPTokenizer(vocab=words, merges=[], model_max_length=77)

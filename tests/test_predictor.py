@@ -13,6 +13,7 @@ from PIL import Image
 
 import crowdzoo
 from crowdzoo import CrowdzooError, ImageError, Model
+from crowdzoo.backends import Backend
 from crowdzoo.catalogue import find_model
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
@@ -104,6 +105,29 @@ def test_stream_reads_only_a_little_ahead(model):
     assert len(taken) <= 6
 
 
+def test_batches_and_lanes_keep_order_results_and_failures(model, tmp_path):
+    sizes = []
+
+    class Wide(Backend):
+        batch, lanes, max_side = 4, 3, 600
+
+        def run(self, images):
+            sizes.append((len(images), max(images[0].shape)))
+            return model.backend.run(images)
+
+    widths = [200] * 6 + [240, 240, 900, 900, 200]
+    images = [np.asarray(draw_scene(3 + n, width, 120, seed=n)[0]) for n, width in enumerate(widths)]
+    seen = []
+    for result in Model(model.config, Wide()).stream(
+        [*images[:5], tmp_path / "gone.jpg", *images[5:]], on_error=seen.append
+    ):
+        seen.append(result)
+    assert isinstance(seen.pop(5), ImageError)
+    for image, result in zip(images, seen, strict=True):
+        assert count_matches(result.points, model.predict(image).points, 0.05) == result.count > 0
+    assert {(4, 200), (2, 240)} <= set(sizes) and max(side for _, side in sizes) <= 600
+
+
 def test_threads_can_share_a_model(model):
     images = [draw_scene(5 * n, 200 + 16 * n, 200, seed=n)[0] for n in range(1, 9)]
     with ThreadPoolExecutor(4) as threads:
@@ -113,7 +137,7 @@ def test_threads_can_share_a_model(model):
 
 
 def test_a_broken_network_never_reads_as_nobody(model, photo):
-    class Overflowing:
+    class Overflowing(Backend):
         name, device, precision = "broken", "cpu", "fp16"
 
         def run(self, images):
@@ -129,9 +153,11 @@ def test_a_broken_network_never_reads_as_nobody(model, photo):
     [
         ({"backend": "caffe"}, "Unknown backend"),
         ({"device": "cuda:63"}, "Cannot use cuda:63"),
-        ({"device": "cuda", "backend": "onnxruntime"}, "CPU only"),
-        ({"precision": "bf16", "backend": "onnxruntime"}, "fp32 only"),
-        ({"precision": "int8"}, "int8"),
+        ({"device": "cuda", "backend": "openvino"}, "CPU only"),
+        ({"device": "cuda:63", "backend": "onnxruntime"}, "Cannot use cuda:63.*NVIDIA driver"),
+        ({"device": "cpu", "backend": "tensorrt"}, "NVIDIA GPU only"),
+        ({"precision": "bf16", "backend": "onnxruntime", "device": "cpu"}, "not in bf16"),
+        ({"precision": "int8", "model": "tmtb-nano", "backend": "torch"}, "not in int8"),
         ({"model": "consistent-point-nanno"}, "Did you mean consistent-point-nano"),
         ({"model": "consistent-point-jhu"}, "no weights yet.*crowdzoo train consistent-point-jhu"),
     ],

@@ -17,12 +17,14 @@ import crowdzoo
 from crowdzoo import CrowdzooError, Model
 from crowdzoo.backends import installed_onnx_backends, open_backend
 from crowdzoo.backends.torch import TorchBackend
-from crowdzoo.catalogue import PAPER_MODELS, find_model
+from crowdzoo.catalogue import PAPER_MODELS
+from crowdzoo.config import ModelConfig
 from crowdzoo.export.graph import to_onnx
 from crowdzoo.export.published import read_network
 from crowdzoo.nets import build_network, vmamba
 from crowdzoo.nets.tmtb import Estimate
 from crowdzoo.scenes import draw_scene
+from crowdzoo.stored import StoredModel
 from crowdzoo.training.data.crops import Window
 from crowdzoo.training.data.store import ImageStore
 from crowdzoo.training.methods.tmtb import losses, targets, views
@@ -55,7 +57,7 @@ def test_the_authors_outputs_are_reproduced(shared, tmp_path, exported):
     backends = [TorchBackend(network)]
     if exported:
         (tmp_path / "tmtb.onnx").write_bytes(to_onnx(network).SerializeToString())
-        stored = replace(find_model(None), onnx=tmp_path / "tmtb.onnx")
+        stored = StoredModel.from_onnx(tmp_path / "tmtb.onnx", ModelConfig("tmtb", network.architecture()))
         backends = (open_backend(stored, name, "cpu", "fp32") for name in installed_onnx_backends())
     image = np.asarray(Image.open(shared / "reference/input.png").convert("RGB"))
     for backend in backends:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from crowdzoo.catalogue import install_folder
-from crowdzoo.export.folder import MODEL_FILES
+from crowdzoo.stored import MODEL_FILES
 from crowdzoo.training.data.dataset import Dataset
 from crowdzoo.training.data.selection import Selection
 from crowdzoo.training.recipe import Recipe, load_recipe

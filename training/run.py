@@ -13,6 +13,7 @@ from crowdzoo.catalogue import PAPER_MODELS, find_model, install_folder
 from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.export.folder import can_export, complete_folder, record_results, require_no_model, write_folder
+from crowdzoo.export.publish import check_destination, push
 from crowdzoo.model import Model, load
 from crowdzoo.nets import CountingNetwork, build_network, load_network
 from crowdzoo.stored import CONFIG_FILE, StoredModel
@@ -48,6 +49,8 @@ class Run:
     name: str | None = None
     settings: Sequence[str] = ()
     device: str = "auto"
+    push: str | None = None
+    public: bool = False
 
 
 def train(run: Run, say: Say = lambda line: None) -> Path:
@@ -57,10 +60,18 @@ def train(run: Run, say: Say = lambda line: None) -> Path:
         raise CrowdzooError(f"--minutes must be positive, not {run.minutes}")
     if run.name:
         install_folder(run.name)  # refuse a bad name before the hours of training
+    if run.push:
+        check_destination(run.push, public=run.public)
     folder = Path(run.out or Path("runs", run.name or recipe.name))
     keep_freed_memory()
     with join_processes(run.device) as processes:
         _Training(run, recipe, folder, processes, say if processes.is_main else lambda line: None).carry_out()
+    if run.push and processes.is_main:
+        try:
+            say(f"Pushed as {push(StoredModel.from_folder(folder), run.push, public=run.public)}")
+        except CrowdzooError as error:
+            again = f"crowdzoo push {folder} {run.push}{' --public' * run.public}"
+            raise CrowdzooError(f"{error}\nThe model is safe in {folder}. Try again with: {again}") from error
     return folder
 
 
@@ -93,7 +104,7 @@ class _Training:
             self._say(f"Resuming after step {loop.state.step}.")
         is_main = self._processes.is_main
         written = self._processes.from_main(is_main and self._is_written(loop))
-        if written and self._run.name:
+        if written and (self._run.name or self._run.push):
             if is_main:
                 self._install(self._departures(loop, identity.changes))
             return
@@ -210,11 +221,11 @@ class _Training:
 
     def _report_errors(self, model: StoredModel) -> None:
         validation = self._selection.validation
-        after = evaluate(load(model.path), validation)
+        after = evaluate(load(self._folder), validation)
         record_results(model, {f"{group} validation": figures for group, figures in after.groups.items()})
         report = f"{after.overall['mae']:.2f}"
         if self._start:
-            before = evaluate(load(self._start.path), validation)
+            before = evaluate(load(self._run.start_from), validation)
             report = f"{before.overall['mae']:.2f} before, {report} after"
         self._say(f"MAE on {len(validation)} held-out images: {report}.")
 

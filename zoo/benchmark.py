@@ -1,14 +1,19 @@
-"""Speed on this machine, as a ratio to the published P2PNet measured in the same run."""
+"""Speed on this machine in each backend and precision, as a ratio to the published P2PNet in the same run."""
 
+import json
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from crowdzoo.backends import BACKENDS, PRECISIONS, gpu
 from crowdzoo.errors import CrowdzooError, is_installed
 from crowdzoo.images import Picture
 from crowdzoo.model import load
@@ -16,43 +21,50 @@ from crowdzoo.scenes import draw_scene
 from crowdzoo.tiling import aligned
 
 _SECONDS_PER_FIGURE = 3.0
+_RUNTIME = ("backend", "device", "precision")
 
 
-def run_benchmark(model: str | None = None, *, image: Path | None = None, **runtime: str) -> dict[str, Any]:
-    """`runtime` is `load`'s backend, device and precision. The baseline is None where PyTorch is missing."""
-    counter = load(model, **runtime)
+def run_benchmark(
+    model: str | None = None,
+    *,
+    image: Path | None = None,
+    backend: str = "auto",
+    device: str = "auto",
+    precision: str = "auto",
+    say: Callable[[str], object] = lambda line: None,
+) -> dict[str, Any]:
+    """The figures of what `load` would choose, and under `runs` those of each choice that `auto` leaves.
+
+    The baseline is None where PyTorch is missing.
+    """
+    chosen = load(model, backend=backend, device=device, precision=precision)
     with tempfile.TemporaryDirectory() as scratch:
         if image is None:
             image = Path(scratch, "scene.jpg")
-            draw_scene(200, 1024, 768)[0].save(image, quality=92)
-        picture = Picture(image)
-        latencies = timings(lambda: counter.predict(image), at_least=5)
-        latency = statistics.median(latencies)
-        batch = [image] * max(4, int(_SECONDS_PER_FIGURE / latency))
-        started = time.perf_counter()
-        streamed = sum(1 for _ in counter.stream(batch))
-        throughput = streamed / (time.perf_counter() - started)
-        options = {"model": model, **runtime}
-        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        cold_start = statistics.median(
-            timings(lambda: _in_new_process([*flags, "--", str(image)]), at_least=3)
-        )
+            draw_scene(200, *chosen.config.export.size or (1024, 768))[0].save(image, quality=92)
+        picture, runs, skipped = Picture(image), [], []
+        first = tuple(getattr(chosen.backend, name) for name in _RUNTIME[1:])
+        for runtime in dict.fromkeys([(chosen.backend.name, *first), *_choices(backend, device, precision)]):
+            try:
+                load(model, **dict(zip(_RUNTIME, runtime, strict=True)))
+                say("Timing {} on {}, {}.".format(*runtime))
+                runs.append(_in_own_process(model, image, runtime))
+            except CrowdzooError as error:
+                if not runs:
+                    raise
+                skipped.append(dict(zip(_RUNTIME, runtime, strict=True), reason=str(error)))
     baseline = baseline_seconds(picture.width, picture.height) if is_installed("timm") else None
-    return {
-        "model": counter.config.name,
-        "backend": counter.backend.name,
-        "device": counter.backend.device,
-        "precision": counter.backend.precision,
-        "width": picture.width,
-        "height": picture.height,
-        "latency_ms": round(1000 * latency, 2),
-        "slowest_ms": round(1000 * max(latencies), 2),
-        "images_per_second": round(throughput, 2),
-        "cold_start_ms": round(1000 * cold_start, 1),
-        "baseline_ms": baseline and round(1000 * baseline, 1),
-        "speedup": baseline and round(baseline / latency, 2),
-        "cold_start_in_baselines": baseline and round(cold_start / baseline, 3),
-    }
+    exact = next((run["count"] for run in runs if (run["device"], run["precision"]) == ("cpu", "fp32")), None)
+    for run in runs:
+        run["count_drift_percent"] = round(100 * (run["count"] / exact - 1), 2) if exact else None
+        run["speedup"] = baseline and round(1000 * baseline / run["latency_ms"], 2)
+        run["cold_start_in_baselines"] = baseline and round(run["cold_start_ms"] / baseline / 1000, 3)
+    about = {"model": chosen.config.name, "width": picture.width, "height": picture.height}
+    return (
+        about
+        | runs[0]
+        | {"baseline_ms": baseline and round(1000 * baseline, 1), "runs": runs, "skipped": skipped}
+    )
 
 
 def baseline_seconds(width: int = 1024, height: int = 768) -> float:
@@ -81,9 +93,60 @@ def timings(work: Callable[[], object], *, at_least: int) -> list[float]:
     return seconds
 
 
-def _in_new_process(arguments: list[str]) -> None:
-    done = subprocess.run(
-        [sys.executable, "-m", "crowdzoo", "predict", *arguments], capture_output=True, text=True
+def _choices(backend: str, device: str, precision: str) -> Iterator[tuple[str, ...]]:
+    devices = (
+        ["cpu", *["cuda:0"] * gpu.is_present()]
+        if device == "auto"
+        else [device if device != "cuda" else "cuda:0"]
     )
+    backends, precisions = (
+        (BACKENDS if backend == "auto" else [backend]),
+        (PRECISIONS if precision == "auto" else [precision]),
+    )
+    for choice in product(backends, devices, precisions):
+        # PyTorch emulates these on most processors, and one image can then take an hour.
+        if choice[:2] != ("torch", "cpu") or choice[2] == "fp32" or precision != "auto":
+            yield choice
+
+
+def _in_own_process(model: str | None, image: Path, runtime: tuple[str, ...]) -> dict[str, Any]:
+    """So that each has its own peak memory."""
+    options: dict[str, Any] = {"model": model, **dict(zip(_RUNTIME, runtime, strict=True))}
+    figures = json.loads(_python("crowdzoo.benchmark", json.dumps(options), str(image)))
+    flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    started = time.perf_counter()
+    _python("crowdzoo", "predict", *flags, "--", str(image))
+    cold_start = {"cold_start_ms": round(1000 * (time.perf_counter() - started), 1)}
+    return dict(zip(_RUNTIME, runtime, strict=True)) | figures | cold_start
+
+
+def _python(module: str, *arguments: str) -> str:
+    done = subprocess.run([sys.executable, "-P", "-m", module, *arguments], capture_output=True, text=True)
     if done.returncode:
-        raise CrowdzooError(f"crowdzoo predict failed: {done.stderr.strip()}")
+        raise CrowdzooError((done.stderr.strip().splitlines() or ["The process was killed"])[-1])
+    return done.stdout
+
+
+def _measure(options: dict[str, Any], image: Path) -> dict[str, Any]:
+    model = load(**options)
+    latencies = timings(lambda: model.predict(image), at_least=3)
+    latency = statistics.median(latencies)
+    started = time.perf_counter()
+    counts = [result.count for result in model.stream([image] * max(2, int(_SECONDS_PER_FIGURE / latency)))]
+    return {
+        "latency_ms": round(1000 * latency, 2),
+        "p99_ms": round(1000 * float(np.percentile(latencies, 99)), 2),
+        "images_per_second": round(len(counts) / (time.perf_counter() - started), 2),
+        "peak_mb": _peak_megabytes(),
+        "count": counts[0],
+    }
+
+
+def _peak_megabytes() -> int | None:
+    """Of host memory. Not getrusage, whose figure includes the parent's from before this program began."""
+    status = Path("/proc/self/status")
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) // 1024 if status.exists() else None
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure(json.loads(sys.argv[1]), Path(sys.argv[2]))))

@@ -9,7 +9,7 @@ from typing import Literal
 
 from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.stored import CONFIG_FILE, StoredModel
+from crowdzoo.stored import CONFIG_FILE, StoredModel, home_folder
 
 DEFAULT_MODEL = "consistent-point-nano"
 PAPER_MODELS = tuple(
@@ -43,9 +43,11 @@ def list_models() -> list[Entry]:
 
 
 def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
-    """Open a catalogue name, a model folder or an ONNX file."""
+    """Open a catalogue name, a model folder, an ONNX or engine file, or hf:owner/repo[@revision]."""
     entries = {entry.name: entry for entry in list_models()}
     text = DEFAULT_MODEL if model is None else os.fspath(model)
+    if isinstance(model, str) and model.startswith("hf:"):
+        return _from_hub(model.removeprefix("hf:"))
     path = Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
     entry = entries.get(text) if model is None or isinstance(model, str) else None
     if entry and entry.folder:
@@ -59,18 +61,35 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
     if path.is_file():
         if path.suffix.lower() == ".onnx":
             return StoredModel.from_onnx(path)
+        if path.suffix.lower() in (".engine", ".plan"):
+            return StoredModel.from_engine(path)
         raise CrowdzooError(
-            f"{text} is not a model folder or an .onnx file. "
+            f"{text} is not a model folder, an .onnx file or an .engine file. "
             f"If it is a P2PNet or TMTB checkpoint, run: crowdzoo import {text} --out FOLDER"
         )
+    if entry and (namespace := os.environ.get("CROWDZOO_HUB_NAMESPACE", "").strip("/ ")):
+        return _from_hub(f"{namespace}/{text}")
     if entry:
         raise CrowdzooError(
             f"{text} has no weights yet. Make them with: crowdzoo train {text} --data DATASET\n"
+            "Or fetch them: set CROWDZOO_HUB_NAMESPACE to a Hub namespace that has them, and that you trust\n"
             f"Meanwhile, use the bundled --model {DEFAULT_MODEL}"
         )
     close = difflib.get_close_matches(text, entries, n=1)
     advice = f"Did you mean {close[0]}?" if close else "`crowdzoo models` lists the names."
+    if not close and re.fullmatch(r"[\w.-]+/[\w.@-]+", text) and not path.parent.exists():
+        advice = f"For the Hub, write hf:{text}"
     raise CrowdzooError(f"{text} is not a model name, a model folder or an .onnx file. {advice}")
+
+
+def is_bundled(model: StoredModel) -> bool:
+    return model.folder is not None and model.folder.parent == _BUNDLED
+
+
+def _from_hub(address: str) -> StoredModel:
+    from crowdzoo.hub import open_repository
+
+    return open_repository(address)
 
 
 def install_folder(name: str) -> Path:
@@ -83,7 +102,7 @@ def install_folder(name: str) -> Path:
 
 
 def _installed_root() -> Path:
-    return Path(os.environ.get("CROWDZOO_HOME") or "~/.crowdzoo").expanduser() / "models"
+    return home_folder() / "models"
 
 
 def _folders_in(root: Path) -> list[Path]:

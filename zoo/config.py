@@ -15,7 +15,25 @@ ALIGNMENT = 16  # networks pad their input to a multiple of this
 ANCHORS_PER_CELL = 4
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
+ExportedPrecision = Literal["fp32", "fp16", "int8"]
 Resolution = Literal["native", "auto"] | int
+
+
+@dataclass(frozen=True)
+class ExportForm:
+    """How an exported file differs from its model's own graph."""
+
+    precision: ExportedPrecision = "fp32"
+    size: tuple[int, ...] = ()
+    """Width and height, if it takes no other."""
+    batch: int = 0
+    """The batch size, if it takes no other."""
+
+    def __post_init__(self) -> None:
+        if self.size and (len(self.size) != 2 or not 32 <= min(self.size) <= max(self.size) <= 4096):
+            raise ValueError("A fixed size must be a width and a height from 32 to 4096")
+        if not 0 <= self.batch <= 256:
+            raise ValueError("A fixed batch must be from 1 to 256")
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,7 @@ class ModelConfig:
     terms: str = ""
     training: dict[str, Any] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
+    export: ExportForm = field(default_factory=ExportForm)
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:

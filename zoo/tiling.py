@@ -30,9 +30,10 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
     Each cell is taken from exactly one tile, so no head is dropped or doubled at a seam.
     """
     height, width = pixels.shape[:2]
-    if aligned(height) * aligned(width) <= tile * tile:
+    if fits_whole(backend, pixels, tile):
         return {name: value[0] for name, value in backend.run(pixels[None]).items()}
 
+    tile = min(tile, backend.max_side - 2 * ALIGNMENT)  # seams are rounded, so a tile can come out larger
     grid = (aligned(height) // STRIDE, aligned(width) // STRIDE, ANCHORS_PER_CELL)
     scores, points = np.zeros(grid, np.float32), np.zeros((*grid, 2), np.float32)
     density = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
@@ -57,6 +58,11 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
     whole = {"scores": scores.ravel(), "points": points.reshape(-1, 2), "density": density}
     whole["count"] = np.array(count, np.float32).round()
     return {name: value for name, value in whole.items() if name in outputs}
+
+
+def fits_whole(backend: Backend, pixels: Pixels, tile: int) -> bool:
+    height, width = pixels.shape[:2]
+    return aligned(height) * aligned(width) <= tile * tile and max(height, width) <= backend.max_side
 
 
 def best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:

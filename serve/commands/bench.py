@@ -5,7 +5,20 @@ from typing import Annotated
 import typer
 
 from crowdzoo.serve.commands import options
-from crowdzoo.serve.terminal import printable, say
+from crowdzoo.serve.terminal import print_table, printable, say
+
+_COLUMNS = {
+    "backend": "Backend",
+    "device": "Device",
+    "precision": "Precision",
+    "cold_start_ms": "Cold ms",
+    "latency_ms": "Median ms",
+    "p99_ms": "p99 ms",
+    "images_per_second": "Images/s",
+    "peak_mb": "Peak MB",
+    "count_drift_percent": "Drift %",
+    "speedup": "x baseline",
+}
 
 
 def bench(
@@ -18,23 +31,21 @@ def bench(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Time a model on this machine, against the published P2PNet."""
+    """Time a model in every backend and precision that you do not fix, against the published P2PNet."""
     from crowdzoo.benchmark import run_benchmark
 
-    say("Timing. This takes up to a minute, and wants an otherwise idle machine.")
-    figures = run_benchmark(model, image=image, backend=backend, device=device, precision=precision)
-    lines = [
-        "{model}, {backend} on {device}, {precision}, {width} x {height}",
-        "File to points, warm     {latency_ms:8.1f} ms (median; slowest {slowest_ms:.1f})",
-        "Many files               {images_per_second:8.1f} images a second",
-        "Process start to exit    {cold_start_ms:8.1f} ms",
-    ]
-    if figures["baseline_ms"]:
-        lines[-1] += " ({cold_start_in_baselines:.2f} of a baseline pass)"
-        lines += [
-            "Baseline                 {baseline_ms:8.1f} ms (P2PNet's forward pass, eager float32 PyTorch)",
-            "Speed                    {speedup:8.1f} times the baseline",
-        ]
+    say("This wants an otherwise idle machine.")
+    figures = run_benchmark(model, image=image, backend=backend, device=device, precision=precision, say=say)
+    if as_json:
+        print(json.dumps(figures))
     else:
+        print(printable("{model}, {width} x {height}. The first row is what predict uses.".format(**figures)))
+        print_table(list(_COLUMNS.values()), [[run[key] for key in _COLUMNS] for run in figures["runs"]])
+        if figures["baseline_ms"]:
+            print(
+                f"Baseline: {figures['baseline_ms']} ms (P2PNet's forward pass, eager float32 PyTorch, CPU)"
+            )
+        if figures["skipped"]:
+            say("The other choices cannot run here. --json gives the reasons.")
+    if not figures["baseline_ms"]:
         say('The baseline needs PyTorch. In the crowdzoo checkout, run: pip install ".[export]"')
-    print(json.dumps(figures) if as_json else "\n".join(printable(line.format(**figures)) for line in lines))

@@ -47,7 +47,7 @@ def evaluate(
     if record:
         require("export", "torch", "onnx")
         bundled = [entry.name for entry in list_models() if entry.status == "bundled"]
-        if scale is not None or model in (None, *bundled) or not find_model(model).path.is_dir():
+        if scale is not None or model in (None, *bundled) or not find_model(model).folder:
             raise CrowdzooError("--record needs a --model of your own, as a folder, at the model's own scale")
     counter = load(model, backend=backend, device=device, precision=precision)
     dataset = find_dataset(data, nobody=no_people)

@@ -9,7 +9,10 @@ from crowdzoo.backends import BACKENDS, PRECISIONS
 
 Model = Annotated[
     str | None,
-    typer.Option(metavar="M", help="A name from `crowdzoo models`, a model folder or an .onnx file."),
+    typer.Option(
+        metavar="M",
+        help="A name from `crowdzoo models`, a folder, an .onnx or .engine file, or hf:OWNER/REPO.",
+    ),
 ]
 Backend = Annotated[str, typer.Option(metavar="B", help=f"auto, {', '.join(BACKENDS)}.")]
 Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
@@ -20,5 +23,6 @@ Scale = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
 CheckData = Annotated[
-    Path | None, typer.Option("--data", metavar="DIR", help="Images on which to check bf16 and fp16.")
+    Path | None, typer.Option("--data", metavar="DIR", help="Images to check reduced precisions on.")
 ]
+Public = Annotated[bool, typer.Option("--public", help="Let anyone see the Hub repository.")]

@@ -36,6 +36,8 @@ def train(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe setting.")
     ] = None,
     device: options.Device = "auto",
+    push: Annotated[str | None, typer.Option(metavar="REPO_ID", help="Upload the result to the Hub.")] = None,
+    public: options.Public = False,
 ) -> None:
     """Train a model, or adapt one to your own camera."""
     require("train", "torch", "timm", "safetensors")
@@ -55,5 +57,7 @@ def train(
         name=name,
         settings=settings or (),
         device=device,
+        push=push,
+        public=public,
     )
     run.train(options_given, say)

@@ -1,36 +1,24 @@
 """Runtimes that map a batch of images to the exported graph's outputs, and the choice among them."""
 
 import importlib
+import logging
 import re
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol, get_args
+from typing import Any, get_args
 
-import numpy as np
-from numpy.typing import NDArray
-
+from crowdzoo.backends import gpu
+from crowdzoo.backends.base import HEAD_TENSOR, Backend, FixedShape, Images, Outputs
 from crowdzoo.config import METADATA_KEY, Precision
 from crowdzoo.errors import CrowdzooError, is_installed, require
 from crowdzoo.stored import StoredModel
 
-Outputs = dict[str, NDArray[np.float32]]
+__all__ = ["HEAD_TENSOR", "Backend", "Images", "Outputs", "open_backend"]
 
-ONNX_BACKENDS = ("openvino", "onnxruntime")  # fastest first
-BACKENDS = (*ONNX_BACKENDS, "torch")
+ONNX_BACKENDS = ("openvino", "onnxruntime")  # on the CPU, fastest first
+GPU_BACKENDS = ("tensorrt", "onnxruntime", "torch")
+BACKENDS = (*ONNX_BACKENDS, "tensorrt", "torch")
 PRECISIONS = get_args(Precision)
-
-HEAD_TENSOR = "head"
-"""In an exported graph, the last tensor that may be computed in reduced precision."""
-
-
-class Backend(Protocol):
-    name: str
-    device: str
-    precision: str
-
-    def run(self, images: NDArray[np.uint8]) -> Outputs:
-        """`images` is RGB, (batch, height, width, 3). Safe to call from several threads."""
-        ...
 
 
 def open_backend(model: StoredModel, backend: str, device: str, precision: str) -> Backend:
@@ -39,13 +27,23 @@ def open_backend(model: StoredModel, backend: str, device: str, precision: str) 
     _check_choice("precision", precision, PRECISIONS)
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise CrowdzooError(f"Unknown device {device!r}. Choose auto, cpu, cuda or cuda:N")
+    if model.engine and backend not in ("auto", "tensorrt"):
+        raise CrowdzooError(f"{model.name} is a TensorRT engine, which the {backend} backend cannot run")
+    if model.engine or backend == "tensorrt":
+        if device == "cpu":
+            raise CrowdzooError("TensorRT runs on an NVIDIA GPU only")
+        return _on_gpu(model, "tensorrt", device, precision)
+    if device.startswith("cuda"):
+        return _on_gpu(model, backend, device, precision)
+    if device == "auto" and _gpu_is_meant(backend):
+        try:
+            return _on_gpu(model, backend, device, precision)
+        except CrowdzooError as error:
+            logging.getLogger(__name__).warning("%s\nCounting on the CPU instead.", error)
     if backend == "auto":
-        backend = _fastest(model, device)
-    if backend in ONNX_BACKENDS and device.startswith("cuda"):
-        raise CrowdzooError(
-            f"The {backend} backend runs on the CPU only. For {device}, use the torch backend."
-        )
-    return _module(backend).open_model(model, device, precision)
+        runtimes = installed_onnx_backends()
+        backend = runtimes[0] if runtimes and (precision == "int8" or model.onnx) else "torch"
+    return _open(model, backend, "cpu", precision)
 
 
 def installed_onnx_backends() -> list[str]:
@@ -59,17 +57,40 @@ def read_onnx_config(file: Path) -> str:
     return str(metadata[METADATA_KEY])
 
 
-def _fastest(model: StoredModel, device: str) -> str:
-    runtimes = installed_onnx_backends()
-    if device.startswith("cuda") or model.onnx is None or not runtimes:
-        return "torch"
-    return runtimes[0]
+def _gpu_is_meant(backend: str) -> bool:
+    """Waking a GPU takes seconds, so `auto` leaves it alone unless the `gpu` extra or torch was chosen."""
+    wanted = backend == "torch" or (backend != "openvino" and is_installed("tensorrt"))
+    return wanted and gpu.is_present()
+
+
+def _on_gpu(model: StoredModel, backend: str, device: str, precision: str) -> Backend:
+    from crowdzoo.backends.probe import check_first_use
+
+    if backend == "openvino":
+        raise CrowdzooError(f"The openvino backend runs on the CPU only, not on {device}")
+    card, causes = gpu.find(device), []
+    for name in GPU_BACKENDS if backend == "auto" else [backend]:
+        try:
+            opened = _open(model, name, card.device, precision)
+            check_first_use(model, opened, card)
+        except CrowdzooError as error:
+            causes.append(f"{name}: {error}")
+        else:
+            return opened
+    raise CrowdzooError("\n".join([f"Cannot use {card.device}.", *causes]))
+
+
+def _open(model: StoredModel, backend: str, device: str, precision: str) -> Backend:
+    opened = _module(backend).open_model(model, device, precision)
+    return FixedShape(opened, model.config.export.batch) if model.config.export.batch else opened
 
 
 def _module(backend: str) -> ModuleType:
     if backend == "openvino" and not is_installed(backend):
         raise CrowdzooError("This needs OpenVINO. Run: pip install openvino")
-    require("export", *(("torch", "timm", "safetensors") if backend == "torch" else (backend,)))
+    require(
+        "export", *{"torch": ("torch", "timm", "safetensors"), "onnxruntime": (backend,)}.get(backend, ())
+    )
     return importlib.import_module(f"{__name__}.{backend}")
 
 

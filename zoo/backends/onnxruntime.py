@@ -1,50 +1,87 @@
-"""ONNX Runtime on the CPU: the default where OpenVINO is not installed."""
+"""ONNX Runtime, on CUDA or on the CPU, where it is the default if OpenVINO is not installed."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from crowdzoo.backends import Outputs
+from crowdzoo.backends import gpu
+from crowdzoo.backends.base import Backend, Images, Outputs, choose_precision
 from crowdzoo.backends.quiet import import_onnxruntime
-from crowdzoo.errors import CrowdzooError
+from crowdzoo.errors import CrowdzooError, require
 from crowdzoo.stored import StoredModel
 
 ort = import_onnxruntime()
 
+_CUDA = "CUDAExecutionProvider"
 
-class OnnxRuntimeBackend:
+
+class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
-    device = "cpu"
-    precision = "fp32"
 
-    def __init__(self, graph: Path | bytes) -> None:
-        self._session = _session(graph)
-        self._names = [output.name for output in self._session.get_outputs()]
+    def __init__(self, session: Any, precision: str = "fp32") -> None:
+        self.precision = precision
+        self._session = session
+        self._names = [output.name for output in session.get_outputs()]
 
-    def run(self, images: NDArray[np.uint8]) -> Outputs:
+    def run(self, images: Images) -> Outputs:
         outputs = self._session.run(None, {"image": np.ascontiguousarray(images)})
         return dict(zip(self._names, outputs, strict=True))
 
 
+class CudaBackend(OnnxRuntimeBackend):
+    batch, lanes = gpu.BATCH, gpu.LANES
+
+    def __init__(self, file: Path, device: str, precision: str) -> None:
+        require("gpu", "onnx", "cuda")
+        from crowdzoo.backends.cuda_memory import Memory
+        from crowdzoo.backends.half import graph_for_gpu
+
+        if _CUDA not in ort.get_available_providers():
+            raise CrowdzooError("This build of ONNX Runtime has no CUDA. Replace it with onnxruntime-gpu")
+        ort.preload_dlls()
+        # An exhaustive search would be repeated for every image size.
+        options = {"device_id": int(device.partition(":")[2]), "cudnn_conv_algo_search": "HEURISTIC"}
+        session = open_session(graph_for_gpu(file.read_bytes(), precision, file), [(_CUDA, options)])
+        if _CUDA not in session.get_providers():  # it falls back to the CPU without an error
+            raise CrowdzooError(
+                "ONNX Runtime could not load its CUDA and cuDNN libraries. "
+                'In the crowdzoo checkout, run: pip install ".[gpu]"'
+            )
+        session.disable_fallback()
+        super().__init__(session, precision)
+        self.device = device
+        self._staging = gpu.Lanes(lambda: Memory(pinned=True))
+
+    def run(self, images: Images) -> Outputs:
+        with self._staging.borrow() as pinned:
+            try:
+                return super().run(pinned.stage(images))
+            except Exception as error:  # its error classes share no other base
+                raise CrowdzooError(f"ONNX Runtime failed on {self.device}: {error}") from error
+
+
 def open_model(model: StoredModel, device: str, precision: str) -> OnnxRuntimeBackend:
-    if precision not in ("auto", "fp32"):
-        raise CrowdzooError(f"The onnxruntime backend runs in fp32 only, not {precision}")
-    return OnnxRuntimeBackend(model.require_onnx())
+    if device == "cpu":
+        precision = choose_precision(model, precision, ("fp32", "int8"), "On the CPU, ONNX Runtime")
+        return OnnxRuntimeBackend(open_session(model.require_onnx(precision)), precision)
+    precision = choose_precision(model, precision, ("fp16", "fp32"), "On a GPU, ONNX Runtime")
+    return CudaBackend(model.require_onnx(precision), device, precision)
 
 
 def read_metadata(file: Path) -> dict[str, str]:
-    return _session(file).get_modelmeta().custom_metadata_map
+    return open_session(file).get_modelmeta().custom_metadata_map
 
 
-def _session(graph: Path | bytes) -> Any:
+def open_session(graph: Path | bytes, providers: list[Any] | None = None) -> Any:
     options = ort.SessionOptions()
     options.enable_mem_pattern = False  # it would keep a plan for every image size
+    options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores to the decoder
+    options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, int8 sums can saturate
     content = graph.read_bytes() if isinstance(graph, Path) else graph
     try:
-        return ort.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        return ort.InferenceSession(content, options, providers=providers or ["CPUExecutionProvider"])
     except Exception as error:  # its error classes share no other base
         name = graph if isinstance(graph, Path) else "The graph"
         raise CrowdzooError(f"{name} is damaged, or is not an ONNX model ({error})") from error

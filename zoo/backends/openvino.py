@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from crowdzoo.backends import HEAD_TENSOR, Outputs
+from crowdzoo.backends.base import HEAD_TENSOR, Backend, Images, Outputs, choose_precision
 from crowdzoo.backends.quiet import import_openvino
 from crowdzoo.backends.winograd import rewrite_convolutions
 from crowdzoo.errors import CrowdzooError
@@ -21,22 +20,22 @@ _TYPES = {"fp32": ov.Type.f32, "bf16": ov.Type.bf16, "fp16": ov.Type.f16}
 _CACHED_KERNELS = 256
 
 
-class OpenVinoBackend:
+class OpenVinoBackend(Backend):
     name = "openvino"
-    device = "cpu"
 
-    def __init__(self, file: Path, precision: str) -> None:
+    def __init__(self, file: Path, precision: str, arithmetic: str) -> None:
+        """`arithmetic` is that of the layers which the graph leaves in floating point."""
         self.precision = precision
         # Two programs, so that pixel coordinates and sums stay float32 whatever the network runs in.
         network, decoder = _split_at_head(_read(file), file)
         if precision == "fp32":
             rewrite_convolutions(network)
-        self._network = _compile(network, precision).create_infer_request()
+        self._network = _compile(network, arithmetic).create_infer_request()
         self._decoder = _compile(decoder, "fp32").create_infer_request()
         self._names = [result.get_friendly_name().split("/")[0] for result in decoder.get_results()]
         self._lock = threading.Lock()
 
-    def run(self, images: NDArray[np.uint8]) -> Outputs:
+    def run(self, images: Images) -> Outputs:
         images = np.ascontiguousarray(images)
         with self._lock:
             head = self._network.infer([images], share_inputs=True, share_outputs=True)[0]
@@ -45,15 +44,21 @@ class OpenVinoBackend:
 
 
 def open_model(model: StoredModel, device: str, precision: str) -> OpenVinoBackend:
-    if precision == "auto":
-        preferred = _core().get_property("CPU", "INFERENCE_PRECISION_HINT")
-        precision = next((name for name in model.config.precisions if _TYPES.get(name) == preferred), "fp32")
     native = [name.lower() for name in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")]
-    if precision not in _TYPES:
-        raise CrowdzooError(f"{model.config.name} has no {precision} weights")
-    if precision not in native:
-        raise CrowdzooError(f"This processor has no {precision} arithmetic. Use precision auto or fp32.")
-    return OpenVinoBackend(model.require_onnx(), precision)
+    # OpenVINO would narrow a scan's state along with everything else.
+    reduced = (
+        []
+        if model.config.architecture.get("family") == "tmtb"
+        else [n for n in ("bf16", "fp16") if n in native]
+    )
+    preferred = [
+        name for name in reduced if _TYPES[name] == _core().get_property("CPU", "INFERENCE_PRECISION_HINT")
+    ]
+    possible = list(dict.fromkeys(["int8", *preferred, "fp32", *reduced]))
+    precision = choose_precision(model, precision, possible, "On this processor, OpenVINO")
+    return OpenVinoBackend(
+        model.require_onnx(precision), precision, precision if precision in reduced else "fp32"
+    )
 
 
 def read_metadata(file: Path) -> dict[str, str]:

@@ -4,41 +4,65 @@ import copy
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from crowdzoo.backends import Outputs
+from crowdzoo.backends import gpu
+from crowdzoo.backends.base import Backend, Images, Outputs, choose_precision
+from crowdzoo.backends.torch_cuda import CudaLane
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.nets import CountingNetwork, load_network
+from crowdzoo.nets.folding import fold_batch_norms
 from crowdzoo.stored import StoredModel
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     name = "torch"
 
     def __init__(self, network: CountingNetwork, device: str = "cpu", precision: str = "fp32") -> None:
-        self.device = device
-        self.precision = precision
-        self._network = copy.deepcopy(network).eval().to(device).channels_last()
+        self.device, self.precision = device, precision
+        self._network = copy.deepcopy(network).eval()
+        fold_batch_norms(self._network)
+        for layer in self._network.to(device).channels_last().modules():
+            if isinstance(
+                layer, torch.nn.Conv2d | torch.nn.Linear
+            ):  # or autocast converts them in every call
+                layer.to(DTYPES[precision])
 
     @torch.inference_mode()
-    def run(self, images: NDArray[np.uint8]) -> Outputs:
-        batch = torch.from_numpy(np.array(images, order="C")).to(self.device)
-        with autocast(batch.device, self.precision):
-            head = self._network(batch)
-        outputs = self._network.decode(head.float(), *images.shape[1:3])
-        return {name: value.cpu().numpy() for name, value in outputs.items()}
+    def run(self, images: Images) -> Outputs:
+        outputs = self._infer(torch.from_numpy(np.array(images, order="C")).to(self.device))
+        return {name: values.cpu().numpy() for name, values in outputs.items()}
+
+    def _infer(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
+        with autocast(images.device, self.precision):
+            head = self._network(images)
+        return self._network.decode(head.float(), *images.shape[1:3])
+
+
+class CudaBackend(TorchBackend):
+    batch, lanes = gpu.BATCH, gpu.LANES
+
+    def __init__(self, network: CountingNetwork, device: str, precision: str) -> None:
+        super().__init__(network, device, precision)
+        self._lanes = gpu.Lanes(lambda: CudaLane(self._infer, torch.device(device)))
+
+    @torch.inference_mode()
+    def run(self, images: Images) -> Outputs:
+        try:
+            with self._lanes.borrow() as lane:
+                return lane.run(images)
+        except RuntimeError as error:
+            raise CrowdzooError(f"PyTorch failed on {self.device}: {str(error).splitlines()[0]}") from error
 
 
 def open_model(model: StoredModel, device: str, precision: str) -> TorchBackend:
     chosen = find_device(device)
-    if precision == "auto":
-        precision = fastest_precision(chosen)
-        precision = precision if precision in model.config.precisions else "fp32"
-    if precision not in DTYPES:
-        raise CrowdzooError(f"The torch backend does not run in {precision}")
-    return TorchBackend(load_network(model), str(chosen), precision)
+    fastest = "fp16" if chosen.type == "cuda" else fastest_precision(chosen)
+    precision = choose_precision(model, precision, list(dict.fromkeys([fastest, *DTYPES])), "PyTorch")
+    return (CudaBackend if chosen.type == "cuda" else TorchBackend)(
+        load_network(model), str(chosen), precision
+    )
 
 
 def find_device(name: str) -> torch.device:

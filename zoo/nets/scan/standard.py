@@ -26,7 +26,7 @@ _FUNCTION = """
     line_sums, line_decays, within, reach = Loop <
         body = along (int64 t, bool go, state, kept)
             => (bool go_on, next_state, next_kept, within_t, reach_t) {{
-            go_on = Identity (go)
+            go_on = Constant <value = bool {{1}}> ()
             place = Gather (place_order, t)
             u_t = Gather (u, place)
             delta_t = Gather (delta, place)
@@ -49,7 +49,7 @@ _FUNCTION = """
     start = Gather <axis = 1> (zeros, zero)
     last, entering_in_turn = Loop <
         body = across (int64 n, bool more, carried) => (bool still_more, leaving, entered) {{
-            still_more = Identity (more)
+            still_more = Constant <value = bool {{1}}> ()
             line = Gather (line_order, n)
             line_sum = Gather <axis = 1> (line_sums, line)
             line_decay = Gather <axis = 1> (line_decays, line)

@@ -1,0 +1,149 @@
+"""The real `huggingface_hub` client against a stand-in Hub."""
+
+import shutil
+import time
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+from stand_in_hub import TOKEN, StandInHub
+
+import crowdzoo
+from crowdzoo.catalogue import find_model, install_folder
+
+NANO = "consistent-point-nano"
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    server = StandInHub()
+    settings = {
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "cache"),
+        "HF_TOKEN_PATH": str(tmp_path / "token"),
+        "HF_HUB_DISABLE_XET": True,
+        "HF_HUB_OFFLINE": False,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(huggingface_hub.constants, name, value)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # the client's pauses between tries
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.mark.parametrize("name", [NANO, "tmtb-nano"])
+def test_push_pull_and_predict_give_the_same_points_and_then_work_offline(hub, cli, photo, name):
+    assert cli("push", name, "owner/mine").out == f"hf:owner/mine@{1:040x}\n"
+    assert hub.repositories["owner/mine"]["private"] and len(hub.repositories["owner/mine"]["commits"]) == 2
+    card = hub.files("owner/mine")["README.md"].decode()
+    assert "--model hf:owner/mine" in card
+    measured = {figures["mae"] for figures in find_model(name).config.results.values()}
+    assert {
+        r.metric_value for r in huggingface_hub.ModelCard(card).data.eval_results if r.metric_type == "mae"
+    } == measured
+    expected = cli("predict", photo, "--json", "--model", name).out
+    assert cli("predict", photo, "--json", "--model", "hf:owner/mine").out == expected
+    assert hub.downloads == ["config.json", "model.onnx"]
+    assert not any("torch" in agent for agent in hub.agents)
+    hub.shutdown()
+    hub.server_close()
+    assert cli("predict", photo, "--json", "--model", "hf:owner/mine").out == expected
+    assert "not in the cache" in cli("predict", photo, "--model", "hf:owner/mine", "--backend", "torch").err
+
+
+def test_a_second_push_leaves_no_stale_graph_and_old_revisions_still_load(hub, cli):
+    first = cli("push", "tmtb-nano", "owner/mine").out.strip()
+    shutil.copytree(find_model(NANO).folder, "bare", ignore=shutil.ignore_patterns("*.onnx"))
+    Path("bare/training").mkdir()
+    Path("bare/training/checkpoint.pt").write_text("private")
+    assert cli("push", "bare", "owner/mine").status == 0
+    assert set(hub.files("owner/mine")) == {"README.md", "config.json", "model.safetensors"}
+    assert repr(crowdzoo.load("hf:owner/mine", precision="fp32")) == f"Model({NANO}, torch on cpu, fp32)"
+    assert crowdzoo.load(first).config.name == "tmtb-nano"
+
+
+def test_nothing_goes_public_unasked(hub, cli):
+    assert cli("push", NANO, "owner/open", "--public").status == 0
+    assert not hub.repositories["owner/open"]["private"]
+    assert "is public. Add --public" in cli("push", "tmtb-nano", "owner/open").err
+    assert len(hub.repositories["owner/open"]["commits"]) == 2
+
+
+def test_the_zoo_is_published_and_fetched_by_name(hub, cli, monkeypatch):
+    for name in ("tmtb-qnrf", "my-secret-camera"):
+        shutil.copytree(find_model("tmtb-nano").folder, install_folder(name))
+    assert cli("push", "--zoo", "owner").status == 0
+    assert set(hub.repositories) == {f"owner/{name}" for name in (NANO, "tmtb-nano", "tmtb-qnrf")}
+    shutil.rmtree(install_folder("tmtb-qnrf"))
+    assert (
+        "CROWDZOO_HUB_NAMESPACE" in cli("predict", "x.jpg", "--model", "tmtb-qnrf").err and not hub.downloads
+    )
+    monkeypatch.setenv("CROWDZOO_HUB_NAMESPACE", "owner")
+    assert crowdzoo.load("tmtb-qnrf").config == find_model("tmtb-nano").config
+
+
+@pytest.mark.parametrize(
+    ("token", "command", "message"),
+    [
+        ("hf_wrong", ["push", NANO, "owner/new"], "refused your token"),
+        ("", ["push", NANO, "owner/new"], "you have no token"),
+        (TOKEN, ["push", NANO, "stranger/new"], "refused your token"),
+        (TOKEN, ["push", NANO, "new"], "OWNER/REPO"),
+        (
+            "hf_wrong",
+            ["predict", "x.jpg", "--model", "hf:owner/mine"],
+            "private and your token cannot read it",
+        ),
+        (TOKEN, ["predict", "x.jpg", "--model", "hf:owner/missing"], "no such repository"),
+        (TOKEN, ["predict", "x.jpg", "--model", "hf:owner/mine@v9"], "no such revision"),
+        (TOKEN, ["predict", "x.jpg", "--model", f"hf:owner/mine@{'0' * 40}"], "it has no config.json"),
+    ],
+)
+def test_failures_name_their_cause(hub, cli, monkeypatch, token, command, message):
+    cli("push", NANO, "owner/mine")
+    monkeypatch.setenv("HF_TOKEN", token)
+    done = cli(*command)
+    assert (done.status, done.out) == (1, "") and message in done.err and "hf_wrong" not in done.err
+    assert list(hub.repositories) == ["owner/mine"]
+
+
+def test_a_download_cut_halfway_is_never_used(hub, cli, model, photo):
+    cli("push", NANO, "owner/mine")
+    hub.cut = True
+    done = cli("predict", photo, "--model", "hf:owner/mine")
+    assert (done.status, done.out) == (1, "") and "Could not get model.onnx" in done.err
+    hub.cut = False
+    np.testing.assert_array_equal(
+        crowdzoo.load("hf:owner/mine").predict(photo).points, model.predict(photo).points
+    )
+
+
+def test_a_failed_push_after_training_loses_nothing(hub, cli, write_scenes, no_export, monkeypatch):
+    write_scenes(Path("set"), 3)
+    command = [
+        "train",
+        NANO,
+        "--from",
+        NANO,
+        "--data",
+        "set",
+        "--out",
+        "out",
+        "--push",
+        "owner/mine",
+        "--resume",
+    ]
+    command += ["--set=schedule.steps=2", "--set=crops.size=64"]
+    with monkeypatch.context() as wrong:
+        wrong.setenv("HF_TOKEN", "hf_wrong")
+        assert "refused your token" in cli(*command).err and not Path("out").exists()
+    hub.refuse_commits = True
+    assert "Try again with: crowdzoo push out owner/mine" in cli(*command).err
+    weights, hub.refuse_commits = Path("out/model.safetensors").read_bytes(), False
+    assert cli(*command).status == 0
+    assert hub.files("owner/mine")["model.safetensors"] == weights

@@ -1,0 +1,102 @@
+"""Build engines with TensorRT 10 or 11, or with TensorRT for RTX, which needs no GPU."""
+
+import functools
+import importlib
+import logging
+import platform
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from crowdzoo.backends import gpu
+from crowdzoo.backends.probe import cache_file
+from crowdzoo.backends.tensorrt.header import EngineHeader
+from crowdzoo.config import ModelConfig
+from crowdzoo.errors import CrowdzooError, is_installed, require
+from crowdzoo.files import write_atomically
+
+SYSTEM = f"{platform.system()} {platform.machine()}"
+_USUAL_SIZE = (1080, 1920)
+_SMALLEST_MAX_SIDE = 2048
+_BATCHED_WEIGHT_BYTES = 20_000_000  # a larger network fills a GPU with one image, and its memory with four
+
+
+def choose_package(card: gpu.Card | None) -> str:
+    if card and is_installed("tensorrt"):
+        return "tensorrt"
+    require(
+        "gpu" if card else "export",
+        "tensorrt" if card and not is_installed("tensorrt_rtx") else "tensorrt_rtx",
+    )
+    return "tensorrt_rtx"
+
+
+@functools.cache
+def import_package(name: str) -> tuple[ModuleType, Any]:
+    """The module and its logger. TensorRT keeps the first logger that it is given."""
+    try:
+        trt = importlib.import_module(name)
+    except (ImportError, OSError) as error:
+        raise CrowdzooError(f"{name} could not be loaded: {error}") from error
+
+    class Logger(trt.ILogger):  # type: ignore[name-defined]  # TensorRT's own writes to standard output
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                logging.getLogger(__name__).error("TensorRT: %s", message)
+
+    return trt, Logger()
+
+
+def build_engine(
+    graph: bytes, config: ModelConfig, cpu_answer: dict[str, list[float]], card: gpu.Card | None
+) -> bytes:
+    """A strongly typed engine: its precision is the graph's, which `config.export` describes."""
+    package = choose_package(card)
+    trt, logger = import_package(package)
+    if card and package == "tensorrt":
+        from crowdzoo.backends.cuda_memory import checked, cuda
+
+        checked(cuda.cudaSetDevice(card.number))
+    builder = trt.Builder(logger)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(graph):
+        raise CrowdzooError(f"{package} {trt.__version__} cannot read the graph: {parser.get_error(0)}")
+
+    form = config.export
+    header = EngineHeader(
+        config,
+        package,
+        trt.__version__,
+        SYSTEM,
+        card.kind if card and package == "tensorrt" else "",
+        form.batch or (gpu.BATCH if len(graph) < _BATCHED_WEIGHT_BYTES else 1),
+        max(form.size or (config.tile, _SMALLEST_MAX_SIDE)),
+        cpu_answer,
+    )
+    network.name = name = header.to_name()
+    settings = builder.create_builder_config()
+    if not (form.size and form.batch):
+        batches = [form.batch or 1] * 2 + [header.max_batch]
+        sizes = [form.size[::-1]] * 3 if form.size else [(1, 1), _USUAL_SIZE, (header.max_side,) * 2]
+        profile = builder.create_optimization_profile()
+        profile.set_shape("image", *((batch, *size, 3) for batch, size in zip(batches, sizes, strict=True)))
+        settings.add_optimization_profile(profile)
+
+    timings_file = cache_file(None, ".timings", package, header.version, header.gpu)
+    known = timings_file.read_bytes() if timings_file.is_file() else b""
+    timings = settings.create_timing_cache(known) if header.gpu else None  # TensorRT for RTX times nothing
+    if timings is not None:  # a damaged or foreign cache only costs time
+        settings.set_timing_cache(timings, ignore_mismatch=False)
+    plan = builder.build_serialized_network(network, settings)
+    if plan is None:
+        raise CrowdzooError(
+            f"{package} {trt.__version__} could not build the engine. Its reason is printed above."
+        )
+    if timings is not None:
+        with suppress(OSError):
+            timings_file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(timings_file, bytes(timings.serialize()))
+    if name.encode() not in (content := bytes(plan)):
+        raise CrowdzooError(f"{package} {trt.__version__} did not keep the model's config in the engine")
+    return content

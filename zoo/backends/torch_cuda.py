@@ -1,0 +1,69 @@
+"""PyTorch on a GPU: pinned uploads, a stream per overlapping call, and CUDA graphs for repeated sizes."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crowdzoo.backends.base import Images, Outputs
+
+Infer = Callable[[Tensor], dict[str, Tensor]]
+
+_REMEMBERED_SHAPES = 4
+_RUNS_BEFORE_CAPTURE = 3  # a folder of mixed sizes would never earn a capture back
+_CAPTURING = threading.Lock()
+
+
+class _Replay(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    images: Tensor
+    outputs: dict[str, Tensor]
+
+
+class CudaLane:
+    def __init__(self, infer: Infer, device: torch.device) -> None:
+        self._infer, self._device = infer, device
+        self._stream = torch.cuda.Stream(device)
+        self._stream.wait_stream(torch.cuda.default_stream(device))  # which prepared the weights
+        self._shapes: OrderedDict[tuple[int, ...], int | _Replay] = OrderedDict()
+
+    def run(self, images: Images) -> Outputs:
+        # PyTorch keeps freed pinned blocks, so asking for one each time costs little.
+        pinned = torch.empty((len(images), *images[0].shape), dtype=torch.uint8, pin_memory=True)
+        np.stack(list(images), out=pinned.numpy())
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            if replay := self._replay_for(tuple(pinned.shape)):
+                replay.images.copy_(pinned, non_blocking=True)
+                replay.graph.replay()
+                outputs = replay.outputs
+            else:
+                outputs = self._infer(pinned.to(self._device, non_blocking=True))
+            arriving = {name: values.to("cpu", non_blocking=True) for name, values in outputs.items()}
+            self._stream.synchronize()
+        # A result keeps its density, which must not hold on to pinned memory.
+        return {name: v.numpy().copy() if name == "density" else v.numpy() for name, v in arriving.items()}
+
+    def _replay_for(self, shape: tuple[int, ...]) -> _Replay | None:
+        known = self._shapes.pop(shape, 0)
+        if isinstance(known, int):
+            known = known + 1 if known < _RUNS_BEFORE_CAPTURE else self._capture(shape)
+        self._shapes[shape] = known
+        if len(self._shapes) > _REMEMBERED_SHAPES:
+            self._shapes.popitem(last=False)
+        return known if isinstance(known, _Replay) else None
+
+    def _capture(self, shape: tuple[int, ...]) -> _Replay:
+        graph, images = torch.cuda.CUDAGraph(), torch.zeros(shape, dtype=torch.uint8, device=self._device)
+        self._infer(images)  # cuDNN keeps its plans per thread, and this thread may be new to the shape
+        self._stream.synchronize()
+        with _CAPTURING:
+            graph.capture_begin(capture_error_mode="thread_local")  # the other lanes go on meanwhile
+            try:
+                outputs = self._infer(images)
+            finally:
+                graph.capture_end()
+        return _Replay(graph, images, outputs)
