@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.serve.commands import bench, evaluate, export, import_checkpoint, models, predict, push, train
+from crowdzoo.serve.commands import (
+    bench,
+    evaluate,
+    export,
+    import_checkpoint,
+    models,
+    predict,
+    push,
+    serve,
+    train,
+)
 from crowdzoo.serve.terminal import say
 
 app = typer.Typer(
@@ -24,6 +34,7 @@ app.command("export")(export.export)
 app.command("import")(import_checkpoint.import_checkpoint)
 app.command("push")(push.push)
 app.command("bench")(bench.bench)
+app.command("serve")(serve.serve)
 
 
 def _show_version(asked: bool) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from videos import WebCamera
 
 from crowdzoo.scenes import draw_scene
 from crowdzoo.serve.cli import main
@@ -90,3 +91,13 @@ def cli(capsys, tmp_path, monkeypatch):
 def no_export(monkeypatch):
     """As on a machine without ONNX, which also saves these tests its time."""
     monkeypatch.setitem(sys.modules, "onnxscript", None)
+
+
+@pytest.fixture
+def camera(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    server = WebCamera()
+    yield server
+    server.picture = lambda: None
+    server.shutdown()
+    server.server_close()

@@ -12,6 +12,7 @@ from crowdzoo.files import create_new
 from crowdzoo.images import Picture
 from crowdzoo.model import Model
 from crowdzoo.progress import progress_bar
+from crowdzoo.result import Result
 from crowdzoo.sinks import as_spreadsheet_text
 from crowdzoo.training.data.dataset import Dataset, Sample, find_dataset
 from crowdzoo.training.data.splits import Split
@@ -101,6 +102,7 @@ def evaluate(
     bar = progress_bar(iterable=results, total=len(samples), unit="image", shown=progress)
     scores = []
     for sample, result in zip(samples, bar, strict=True):
+        assert isinstance(result, Result)
         matched = {radius: count_matches(result.points, sample.heads, radius) for radius in RADII}
         scores.append(ImageScore(str(sample.image), sample.group, len(sample.heads), result.count, matched))
     return Evaluation(scores)

@@ -21,6 +21,7 @@ from crowdzoo.training import journal, naming
 from crowdzoo.training.data.dataset import Dataset, find_dataset
 from crowdzoo.training.data.samplers import build_samplers
 from crowdzoo.training.data.selection import Selection, select
+from crowdzoo.training.data.videos import videos_as_images
 from crowdzoo.training.evaluation import evaluate
 from crowdzoo.training.identity import Identity
 from crowdzoo.training.loop import DivergedError, Loop, keep_freed_memory
@@ -64,7 +65,8 @@ def train(run: Run, say: Say = lambda line: None) -> Path:
         check_destination(run.push, public=run.public)
     folder = Path(run.out or Path("runs", run.name or recipe.name))
     keep_freed_memory()
-    with join_processes(run.device) as processes:
+    with join_processes(run.device) as processes, videos_as_images(run.unlabeled) as unlabeled:
+        run = replace(run, unlabeled=unlabeled)
         _Training(run, recipe, folder, processes, say if processes.is_main else lambda line: None).carry_out()
     if run.push and processes.is_main:
         try:

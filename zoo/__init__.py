@@ -9,6 +9,18 @@ print(result.count, result.points)
 from crowdzoo.catalogue import list_models
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.model import Model, load
-from crowdzoo.result import Result
+from crowdzoo.result import Outage, Result
+from crowdzoo.video.addresses import Camera
+from crowdzoo.zones import Zone
 
-__all__ = ["CrowdzooError", "ImageError", "Model", "Result", "list_models", "load"]
+__all__ = [
+    "Camera",
+    "CrowdzooError",
+    "ImageError",
+    "Model",
+    "Outage",
+    "Result",
+    "Zone",
+    "list_models",
+    "load",
+]

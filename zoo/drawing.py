@@ -1,12 +1,15 @@
-"""Points, heat maps and the count, drawn in place on an RGB image."""
+"""Points, heat maps, zones and the count, drawn in place on an RGB image."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 _DOT = (255, 45, 85)
+_DARK = (18, 18, 24, 205)
+_ZONE, _ALERT = (2, 132, 199), (234, 88, 12)
 _HEAT_STOPS = {
     0.0: (40, 20, 140, 0),
     0.12: (70, 30, 170, 120),
@@ -49,16 +52,48 @@ def draw_heatmap(canvas: Image.Image, points: NDArray[np.float32]) -> None:
         canvas.paste(strip, (0, top), strip)
 
 
-def draw_count(canvas: Image.Image, count: int) -> None:
-    size = max(12, round(np.sqrt(canvas.width * canvas.height) / 34))
-    text = "1 person" if count == 1 else f"{count:,} people"
-    font = ImageFont.load_default(size)
-    left, right, bottom = size // 2, font.getlength(text) + 1.7 * size, 2.2 * size
-    if right > canvas.width or 2 * bottom > canvas.height:
-        return  # the label would hide a thumbnail
-    pen = ImageDraw.Draw(canvas, "RGBA")
-    pen.rounded_rectangle((left, left, right, bottom), 0.4 * size, (18, 18, 24, 205))
-    pen.text(((left + right) / 2, (left + bottom) / 2), text, "white", font, anchor="mm")
+def draw_label(canvas: Image.Image, text: str) -> None:
+    size = _text_size(canvas)
+    if (
+        _font(size).getlength(text) + 1.7 * size <= canvas.width and 4.4 * size <= canvas.height
+    ):  # or it would hide a thumbnail
+        label = _label(text, size, _DARK)
+        canvas.paste(label, (size // 2, size // 2), label)
+
+
+def draw_zone(canvas: Image.Image, shares: Sequence[tuple[float, float]], text: str, alert: bool) -> None:
+    corners = [(x * canvas.width, y * canvas.height) for x, y in shares]
+    size, colour = max(10, round(0.7 * _text_size(canvas))), _ALERT if alert else _ZONE
+    ImageDraw.Draw(canvas).line([*corners, *corners[:2]], colour, max(2, size // 7), joint="curve")
+    label = _label(" ".join(text.split())[-40:], size, (*colour, 230))
+    x, y = max(corners, key=lambda corner: (corner[1], -corner[0]))
+    place = np.clip((x, y - label.height), 0, np.maximum(0, np.subtract(canvas.size, label.size)))
+    canvas.paste(label, (int(place[0]), int(place[1])), label)
+
+
+def draw_corners(canvas: Image.Image, shares: Sequence[tuple[float, float]]) -> None:
+    """Those of a zone that is still being drawn."""
+    for x, y in shares:
+        ImageDraw.Draw(canvas).circle(
+            (x * canvas.width, y * canvas.height), _text_size(canvas) / 4, _ZONE, "white"
+        )
+
+
+def _text_size(canvas: Image.Image) -> int:
+    return max(12, round(np.sqrt(canvas.width * canvas.height) / 34))
+
+
+_font = functools.lru_cache(maxsize=16)(ImageFont.load_default)
+
+
+@functools.lru_cache(maxsize=64)
+def _label(text: str, size: int, colour: tuple[int, ...]) -> Image.Image:
+    width, height = round(_font(size).getlength(text) + 1.2 * size), round(1.7 * size)
+    label = Image.new("RGBA", (width, height))
+    pen = ImageDraw.Draw(label)
+    pen.rounded_rectangle((0, 0, width - 1, height - 1), 0.4 * size, colour)
+    pen.text((width / 2, height / 2), text, "white", _font(size), anchor="mm")
+    return label
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from crowdzoo.errors import ImageError
+from crowdzoo.video.addresses import Feed, is_video_file, redacted
 
 Pixels = NDArray[np.uint8]
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -60,8 +62,16 @@ class Picture:
     straight at a reduced size. `width` and `height` are those of the upright image.
     """
 
-    def __init__(self, image: ImageInput, *, apply_exif: bool = True) -> None:
-        self.source = os.fspath(image) if isinstance(image, str | os.PathLike) else "<image>"
+    # A video's frames have these.
+    feed: Feed | None = None
+    frame: int | None = None
+    time: float | None = None
+    clock: datetime | None = None
+
+    def __init__(self, image: ImageInput, *, apply_exif: bool = True, source: str | None = None) -> None:
+        self.source = source or (
+            redacted(os.fspath(image)) if isinstance(image, str | os.PathLike) else "<image>"
+        )
         self._content: Path | bytes | Image.Image | Pixels
         self._orientation = 1
         with self._naming_failures():
@@ -85,10 +95,14 @@ class Picture:
     def size_at(self, scale: float) -> tuple[int, int]:
         return max(1, round(self.width * scale)), max(1, round(self.height * scale))
 
-    def pixels(self, scale: float = 1.0) -> Pixels:
-        size = self.size_at(scale)
+    def checked_size_at(self, scale: float) -> tuple[int, int]:
         with self._naming_failures():
-            _check_size(*size, note=f" at scale {scale:g}")
+            _check_size(*self.size_at(scale), note=f" at scale {scale:g}")
+        return self.size_at(scale)
+
+    def pixels(self, scale: float = 1.0) -> Pixels:
+        size = self.checked_size_at(scale)
+        with self._naming_failures():
             if isinstance(self._content, np.ndarray) and scale == 1:
                 return self._content
             stored_size = size[::-1] if self.is_turned else size
@@ -153,6 +167,8 @@ def _open(stream: BinaryIO) -> Image.Image:
 def _read(path: Path) -> bytes | Path:
     if path.is_dir():
         raise _RefusedError("is a folder; use stream() to count the images in it")
+    if is_video_file(path):
+        raise _RefusedError("is a video; use stream() to count its frames")
     size = path.stat().st_size
     if not path.is_file():
         raise _RefusedError("not a regular file")

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,10 +16,13 @@ from crowdzoo.density import points_from_density
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.images import ImageInput, Picture, Pixels
 from crowdzoo.pipeline import ahead, batches
-from crowdzoo.resolution import first_scale, look_closer
-from crowdzoo.result import Result
-from crowdzoo.sources import Sources, expand
+from crowdzoo.resolution import SceneScales, first_scale, look_closer
+from crowdzoo.result import Outage, Result
+from crowdzoo.sources import Sources, pictures_of
 from crowdzoo.tiling import best, fits_whole, run_in_tiles
+from crowdzoo.tracking import Tracker
+from crowdzoo.video.addresses import FROZEN_AFTER, Camera
+from crowdzoo.zones import ZoneInput, read_zones
 
 Outcome = TypeVar("Outcome")
 
@@ -29,6 +33,7 @@ class _Prepared(NamedTuple):
     picture: Picture
     scale: float
     pixels: Pixels | None
+    may_look_closer: bool
 
 
 def load(
@@ -50,38 +55,62 @@ class Model:
         self.config = config
         self.backend = backend
 
-    def predict(self, image: ImageInput | Picture, *, scale: float | None = None) -> Result:
+    def predict(
+        self, image: ImageInput | Picture, *, scale: float | None = None, zones: ZoneInput = None
+    ) -> Result:
         """Count a path, an image file's bytes, a PIL image, or a uint8 RGB array of (height, width, 3).
 
         `scale` resizes the image for the network, in place of the model's own choice.
         Points are in the original's pixels either way.
         """
         _check_scale(scale)
-        return self._finish(self._prepare(image, scale), scale)
+        result = self._finish(self._prepare(image, scale))
+        return result if zones is None else Tracker(read_zones(zones)).track(result)
 
     def stream(
         self,
         sources: Sources,
         *,
         scale: float | None = None,
+        zones: ZoneInput = None,
+        every: int = 1,
+        frozen_after: float = FROZEN_AFTER,
+        wait_for_cameras: bool = False,
         on_error: Callable[[ImageError], object] | None = None,
-    ) -> Iterator[Result]:
-        """Count files, folders, globs or images in order, decoding the next while one is counted.
+    ) -> Generator[Result | Outage]:
+        """Count images and videos in order, and then all cameras at once, without end.
 
-        An unreadable input raises `ImageError`, or is passed to `on_error` and skipped.
+        An unreadable input raises `ImageError`, or is passed to `on_error` and skipped. So are the cameras,
+        if none answers at first and not `wait_for_cameras`. After that, a camera's failure is an `Outage`.
         """
         _check_scale(scale)
-        backend = self.backend
-        # A camera loop may refill its buffer while an image waits.
-        images = (image.copy() if isinstance(image, np.ndarray) else image for image in expand(sources))
-        decoders = max(2, min(backend.batch * backend.lanes, os.cpu_count() or 1))
-        prepared = ahead(lambda image: _attempt(self._prepare, image, scale), images, decoders)
-        groups = batches(prepared, self._batch_kind, backend.batch)
-        finish = partial(self._finish_batch, asked_scale=scale)
-        for outcomes in ahead(finish, groups, backend.lanes) if backend.lanes > 1 else map(finish, groups):
-            for outcome in outcomes:
-                if isinstance(outcome, Result):
-                    yield outcome
+        if every < 1:
+            raise CrowdzooError(f"every must be 1 or more, not {every}")
+        tracker, scales = Tracker(read_zones(zones)), SceneScales(self.config.resolution, self.predict, scale)
+        cameras: list[Camera] = []
+
+        def outcomes() -> Generator[Result | Outage | ImageError]:
+            yield from self._count_in_order(pictures_of(sources, every, cameras.append), scales)
+            if cameras:
+                from crowdzoo.video.live import watch
+
+                # One at a time: reading ahead would only make a frame older.
+                with closing(
+                    watch(cameras, every=every, frozen_after=frozen_after, patient=wait_for_cameras)
+                ) as items:
+                    for item in items:
+                        yield (
+                            _attempt(self.predict, item, scale=scales.of(item))
+                            if isinstance(item, Picture)
+                            else item
+                        )
+
+        with closing(outcomes()) as counted:
+            for outcome in counted:
+                if not isinstance(outcome, ImageError):
+                    yield (
+                        tracker.track(outcome) if isinstance(outcome, Result) else tracker.interrupt(outcome)
+                    )
                 elif on_error is None:
                     raise outcome
                 else:
@@ -91,16 +120,30 @@ class Model:
         backend = self.backend
         return f"Model({self.config.name}, {backend.name} on {backend.device}, {backend.precision})"
 
+    def _count_in_order(self, images: Iterable[Any], scales: SceneScales) -> Iterator[Result | ImageError]:
+        """Decoding, and on a GPU several batches, overlap with each other and with the caller."""
+        backend = self.backend
+        decoders = max(2, min(backend.batch * backend.lanes, os.cpu_count() or 1))
+        jobs = ((image, scales.of(image)) for image in images)
+        groups = batches(
+            ahead(lambda job: _attempt(self._prepare, *job), jobs, decoders), self._batch_kind, backend.batch
+        )
+        finish = self._finish_batch
+        return chain.from_iterable(
+            ahead(finish, groups, backend.lanes) if backend.lanes > 1 else map(finish, groups)
+        )
+
     def _prepare(self, image: ImageInput | Picture | ImageError, scale: float | None) -> _Prepared:
         if isinstance(image, ImageError):
             raise image
         picture = image if isinstance(image, Picture) else Picture(image)
+        may_look_closer = scale is None and self.config.resolution == "auto"
         scale = scale or first_scale(picture, self.config.resolution)
         if (only := self.config.export.size) and picture.size_at(scale) != only:
             sizes = (*only, *picture.size_at(scale))
             raise ImageError(picture.source, "this export takes {} x {} only, not {} x {}".format(*sizes))
         small = picture.width * picture.height * max(scale, 1) ** 2 <= _READ_AHEAD_PIXELS
-        return _Prepared(picture, scale, picture.pixels(scale) if small else None)
+        return _Prepared(picture, scale, picture.pixels(scale) if small else None, may_look_closer)
 
     def _batch_kind(self, item: _Prepared | ImageError) -> object:
         """Equal for images that can run together."""
@@ -112,26 +155,20 @@ class Model:
             return object()
         return item.pixels.shape
 
-    def _finish_batch(self, group: list[Any], asked_scale: float | None) -> list[Result | ImageError]:
+    def _finish_batch(self, group: list[Any]) -> list[Result | ImageError]:
         if len(group) == 1:
-            return (
-                group if isinstance(group[0], ImageError) else [_attempt(self._finish, group[0], asked_scale)]
-            )
+            return group if isinstance(group[0], ImageError) else [_attempt(self._finish, group[0])]
         outputs = self.backend.run([item.pixels for item in group])
         return [
-            _attempt(
-                self._finish, item, asked_scale, {name: values[place] for name, values in outputs.items()}
-            )
+            _attempt(self._finish, item, {name: values[place] for name, values in outputs.items()})
             for place, item in enumerate(group)
         ]
 
-    def _finish(
-        self, prepared: _Prepared, asked_scale: float | None, outputs: Outputs | None = None
-    ) -> Result:
+    def _finish(self, prepared: _Prepared, outputs: Outputs | None = None) -> Result:
         result = (
-            self._decode(prepared.picture, prepared.scale, outputs) if outputs else self._count(*prepared)
+            self._decode(prepared.picture, prepared.scale, outputs) if outputs else self._count(*prepared[:3])
         )
-        if asked_scale is None and self.config.resolution == "auto":
+        if prepared.may_look_closer:
             return look_closer(result, lambda scale: self._count(prepared.picture, scale))
         return result
 
@@ -155,10 +192,10 @@ class Model:
         return Result(picture, points.clip(0, size - np.float32(0.01)), scores, scale, outputs.get("density"))
 
 
-def _attempt(work: Callable[..., Outcome], *arguments: Any) -> Outcome | ImageError:
+def _attempt(work: Callable[..., Outcome], *arguments: Any, **options: Any) -> Outcome | ImageError:
     """One image's failure must not end a stream."""
     try:
-        return work(*arguments)
+        return work(*arguments, **options)
     except ImageError as error:
         return error
 

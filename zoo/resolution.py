@@ -6,10 +6,13 @@ images, and doubles it only while that can show more people.
 
 import math
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 from crowdzoo.config import Resolution
+from crowdzoo.errors import ImageError
 from crowdzoo.images import Picture
 from crowdzoo.result import Result
+from crowdzoo.video.addresses import Feed
 
 _FIRST_LOOK_PIXELS = 2_200_000  # Full HD is seen as it is
 # These were set on validation images, shrunk and enlarged.
@@ -17,6 +20,7 @@ _ROOMY_GAP = 16  # pixels, as the network saw them; nearer heads start to merge
 _SURE_SCORE = 0.8
 _CREDIBLE_SCORE = 0.6  # the mean falls below this where heads are too large and texture passes for people
 _WORTHWHILE_GAIN = 1.12
+_SCENE_SECONDS = 10
 
 
 def first_scale(picture: Picture, resolution: Resolution) -> float:
@@ -38,6 +42,33 @@ def look_closer(first: Result, count_at: Callable[[float], Result]) -> Result:
         elif _is_credible(result):
             break
     return result
+
+
+class SceneScales:
+    """A video's scale is chosen on one frame and then kept a while, which is quicker and steadier."""
+
+    def __init__(
+        self, resolution: Resolution, count: Callable[[Picture], Result], asked: float | None
+    ) -> None:
+        self._resolution, self._count, self._asked = resolution, count, asked
+        self._chosen: WeakKeyDictionary[Feed, tuple[object, float]] = WeakKeyDictionary()
+
+    def of(self, image: object) -> float | None:
+        """None leaves the choice to the picture."""
+        if (
+            self._asked
+            or not isinstance(image, Picture)
+            or not image.feed
+            or first_scale(image, self._resolution) == 1
+        ):
+            return self._asked
+        scene = image.width, image.height, (image.time or 0) // _SCENE_SECONDS
+        if self._chosen.get(image.feed, (None, 0))[0] != scene:
+            try:
+                self._chosen[image.feed] = scene, self._count(image).scale
+            except ImageError:
+                return None  # it fails again in its turn, and is reported then
+        return self._chosen[image.feed][1]
 
 
 def _is_credible(result: Result) -> bool:

@@ -1,7 +1,8 @@
-"""What a model found in one picture."""
+"""What a model found in one picture, or why a camera gave none."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +12,59 @@ from PIL import Image
 from crowdzoo.config import STRIDE
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.images import Picture
+from crowdzoo.video.addresses import Feed
+from crowdzoo.zones import Zone
 
 DrawStyle = Literal["points", "heatmap"]
+
+
+@dataclass(frozen=True)
+class ZoneCount:
+    zone: Zone
+    count: int | None
+    """None in an outage."""
+    smoothed_count: float | None
+    alert: bool
+    """Whether its alert stands raised."""
+
+    def to_dict(self) -> dict[str, Any]:
+        row: dict[str, Any] = {"count": self.count}
+        if self.smoothed_count is not None:
+            row["smoothed_count"] = self.smoothed_count
+        if self.zone.area:
+            row["per_square_metre"] = None if self.count is None else round(self.count / self.zone.area, 3)
+        return row | ({} if self.zone.limit is None else {"alert": self.alert})
+
+
+@dataclass(frozen=True)
+class Alert:
+    zone: str
+    event: Literal["raised", "cleared"]
+    count: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class Outage:
+    """A camera has no picture to count. That is not a count of zero."""
+
+    feed: Feed
+    status: str
+    """disconnected, blank or frozen."""
+    reason: str
+    time: float
+    clock: datetime
+    zones: tuple[ZoneCount, ...] | None = None
+    count = None
+
+    @property
+    def source(self) -> str:
+        return self.feed.source
+
+    def to_dict(self) -> dict[str, Any]:
+        unknown = dict.fromkeys(("width", "height", "count", "points", "frame", "smoothed_count"))
+        row = {"source": self.source, "status": self.status, "reason": self.reason}
+        return row | unknown | _timing(self.time, self.clock) | _zone_fields(self.zones, ())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +77,10 @@ class Result:
     scale: float
     """The size the network saw, as a share of the original's."""
     network_density: NDArray[np.float32] | None = field(default=None)
+    smoothed_count: float | None = None
+    zones: tuple[ZoneCount, ...] | None = None
+    alerts: tuple[Alert, ...] = ()
+    """Those that this picture raised or cleared."""
 
     def __post_init__(self) -> None:
         if self.points.shape != (len(self.scores), 2):
@@ -37,6 +93,19 @@ class Result:
     @property
     def source(self) -> str:
         return self.picture.source
+
+    @property
+    def feed(self) -> Feed | None:
+        return self.picture.feed
+
+    @property
+    def frame(self) -> int | None:
+        return self.picture.frame
+
+    @property
+    def time(self) -> float | None:
+        """Seconds from a video's first frame, or from when a camera was first watched."""
+        return self.picture.time
 
     @property
     def width(self) -> int:
@@ -74,12 +143,14 @@ class Result:
             drawing.draw_heatmap(canvas, self.points)
         else:
             raise CrowdzooError(f"Unknown style {style!r}. Choose points or heatmap")
-        drawing.draw_count(canvas, self.count)
+        for own in self.zones or ():
+            drawing.draw_zone(canvas, own.zone.polygon, f"{own.zone.name}: {own.count}", own.alert)
+        drawing.draw_label(canvas, "1 person" if self.count == 1 else f"{self.count:,} people")
         return canvas
 
     def to_dict(self) -> dict[str, Any]:
         """One line of `crowdzoo predict --json`."""
-        return {
+        row = {
             "source": self.source,
             "width": self.width,
             "height": self.height,
@@ -87,6 +158,21 @@ class Result:
             "count": self.count,
             "points": self.points.astype(np.float64).round(2).tolist(),
         }
+        if self.time is not None:
+            row |= {"frame": self.frame, "smoothed_count": self.smoothed_count} | _timing(
+                self.time, self.picture.clock
+            )
+        return row | _zone_fields(self.zones, self.alerts)
 
     def __repr__(self) -> str:
         return f"Result(source={self.source!r}, count={self.count}, size={self.width}x{self.height})"
+
+
+def _timing(time: float, clock: datetime | None) -> dict[str, Any]:
+    return {"time": round(time, 4)} | ({"clock": clock.isoformat(timespec="milliseconds")} if clock else {})
+
+
+def _zone_fields(zones: tuple[ZoneCount, ...] | None, alerts: tuple[Alert, ...]) -> dict[str, Any]:
+    if zones is None:
+        return {}
+    return {"zones": {own.zone.name: own.to_dict() for own in zones}, "alerts": list(map(asdict, alerts))}

@@ -3,50 +3,116 @@
 import csv
 import json
 import os
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.files import create_new, numbered_files
-from crowdzoo.result import DrawStyle, Result
+from crowdzoo.history import CountHistory
+from crowdzoo.result import DrawStyle, Outage, Result
+from crowdzoo.video.addresses import Feed
+from crowdzoo.zones import Zone
+
+if TYPE_CHECKING:
+    from crowdzoo.video.encoder import VideoEncoder
+
+_OWN_COLUMN = re.compile(r"frame|time|smoothed_count|clock|status|zone .*")
 
 
 class CsvSink:
-    """One row per image, flushed as it comes. It replaces an earlier table of its own kind only."""
+    """One row per image or frame, flushed as it comes.
+
+    It replaces an earlier table of its own kind only. A camera's log cannot be made again, so it is extended.
+    """
 
     COLUMNS = ("source", "width", "height", "count")
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        self._started = False
-        header = ",".join(self.COLUMNS).encode()
+    def __init__(
+        self, file: Path, *, video: bool = False, live: bool = False, zones: Sequence[Zone] = ()
+    ) -> None:
+        self._file, self._started = file, False
+        self._columns = [
+            *self.COLUMNS,
+            *("frame", "time", "smoothed_count") * video,
+            *("clock", "status") * live,
+        ]
+        self._zone_columns = dict.fromkeys(
+            (zone.name, field)
+            for zone in zones
+            for field in (
+                "count",
+                *["per_square_metre"] * bool(zone.area),
+                *["alert"] * (zone.limit is not None),
+            )
+        )
+        self._header = [*self._columns, *(f"zone {name} {field}" for name, field in self._zone_columns)]
         if file.is_dir():
             raise CrowdzooError(f"{file} is a folder. Name a CSV file.")
         if file.is_file() and file.stat().st_size:
-            with file.open("rb") as existing:
-                if existing.readline(200).removeprefix(b"\xef\xbb\xbf").strip() != header:
-                    raise CrowdzooError(f"{file} exists and is not a table of counts. Choose another name.")
+            with file.open(newline="", encoding="utf-8-sig", errors="replace") as existing:
+                header = next(csv.reader([existing.readline(100_000)]))
+            if header[: len(self.COLUMNS)] != list(self.COLUMNS) or not all(
+                map(_OWN_COLUMN.fullmatch, header[4:])
+            ):
+                raise CrowdzooError(f"{file} exists and is not a table of counts. Choose another name.")
+            if "clock" in header and header != self._header:
+                raise CrowdzooError(f"{file} is a camera's log with other columns. Choose another name.")
+            self._started = "clock" in header
         file.parent.mkdir(parents=True, exist_ok=True)
 
-    def write(self, result: Result) -> None:
+    def write(self, row: dict[str, Any]) -> None:
+        """`row` is a result's `to_dict()`."""
+        cells = [as_spreadsheet_text(row["source"]), *map(row.get, self._columns[1:])]
+        cells += [row.get("zones", {}).get(name, {}).get(field) for name, field in self._zone_columns]
         # Begun at the first result, so that a mistyped source does not wipe the last run's table.
         mode = "a" if self._started else "w"
         with self._file.open(mode, newline="", encoding="utf-8", errors="backslashreplace") as stream:
-            rows = csv.writer(stream)
-            if not self._started:
-                rows.writerow(self.COLUMNS)
-            rows.writerow([as_spreadsheet_text(result.source), result.width, result.height, result.count])
+            csv.writer(stream).writerows([cells] if self._started else [self._header, cells])
         self._started = True
 
 
 class PictureSink:
+    """A JPEG for each photo; a video and a plot of counts for each video or camera, whole on closing."""
+
     def __init__(self, folder: Path, style: DrawStyle = "points") -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder
-        self._style = style
+        self._folder, self._style = folder, style
+        self._open: dict[Feed, tuple[VideoEncoder, CountHistory]] = {}
 
-    def write(self, result: Result) -> None:
-        drawn = result.draw(self._style)
-        drawn.save(create_new(self._folder, f"{Path(result.source).stem}-{self._style}", ".jpg"), quality=90)
+    def write(self, item: Result | Outage) -> None:
+        for ended in [feed for feed in self._open if not feed.live and feed is not item.feed]:
+            self._finish(ended)
+        if isinstance(item, Result) and not item.feed:
+            item.draw(self._style).save(self._new_file(item.source, self._style, ".jpg"), quality=90)
+        elif isinstance(item, Result) and item.feed and item.feed not in self._open:
+            from crowdzoo.video.encoder import VideoEncoder
+
+            file = self._new_file(item.source, self._style, ".mp4")
+            self._open[item.feed] = VideoEncoder(file, self._style, item), CountHistory()
+        if item.feed and item.feed in self._open:
+            encoder, history = self._open[item.feed]
+            encoder.write(item)
+            history.add(item)
+
+    def close(self) -> None:
+        with ExitStack() as each:  # one failure must not leave the others unfinished
+            for feed in list(self._open):
+                each.callback(self._finish, feed)
+
+    def _finish(self, feed: Feed) -> None:
+        encoder, history = self._open.pop(feed)
+        encoder.close()
+        history.plot(
+            self._new_file(feed.source, "counts", ".png"),
+            feed.source if feed.live else Path(feed.source).name,
+        )
+
+    def _new_file(self, source: str, kind: str, suffix: str) -> Path:
+        stem = re.sub(r"\W+", "-", source.partition("://")[2]).strip("-") or Path(source).stem
+        return create_new(self._folder, f"{stem}-{kind}", suffix)
 
 
 class LabelmeSink:

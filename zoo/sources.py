@@ -1,29 +1,67 @@
-"""Files, folders and globs, expanded into image paths."""
+"""Files, folders and globs, expanded into the things to count."""
 
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from crowdzoo.errors import ImageError
 from crowdzoo.images import ImageInput, Picture, is_image_file
+from crowdzoo.video.addresses import Camera, is_camera, is_video_file, is_web_address, redacted
 
-Sources = ImageInput | Iterable[ImageInput | Picture | ImageError]
+Source = ImageInput | Picture | Camera | ImageError
+Sources = ImageInput | Camera | int | Iterable[Source | int]
 
 
-def expand(sources: Sources) -> Iterator[ImageInput | Picture | ImageError]:
-    """Each image in order, with an error in the place of a source that holds none."""
+def expand(sources: Sources) -> Iterator[Source]:
+    """Each image, video, address and camera in order, with an error for a source that holds none."""
     single = (
         isinstance(sources, str | os.PathLike | bytes | Image.Image) or 0 < getattr(sources, "ndim", 0) < 4
     )
     for source in [sources] if single or not isinstance(sources, Iterable) else sources:
-        if isinstance(source, str | os.PathLike):
+        if isinstance(source, int) or (isinstance(source, str) and is_camera(source)):
+            yield Camera(str(source))
+        elif isinstance(source, str | os.PathLike) and not is_web_address(os.fspath(source)):
             yield from _expand_path(os.fspath(source))
         else:
             yield source  # type: ignore[misc]
+
+
+def pictures_of(sources: Sources, every: int, on_camera: Callable[[Camera], object]) -> Iterator[Source]:
+    """Images, and each `every`th frame of videos. Cameras have no end, so they are handed over instead."""
+    for source in expand(sources):
+        found: Iterable[Source] = [
+            source.copy() if isinstance(source, np.ndarray) else source
+        ]  # its owner may refill it
+        if isinstance(source, str) and is_stream(source):
+            from crowdzoo.video import recordings
+
+            found = (recordings.read_address if is_web_address(source) else recordings.read_file)(
+                source, every
+            )
+        for item in found:
+            if isinstance(item, Camera):
+                on_camera(item)
+            else:
+                yield item
+
+
+def is_stream(source: str) -> bool:
+    """Whether it is opened as video."""
+    return is_video_file(source) or is_web_address(source)
+
+
+def name_of(source: Source) -> str:
+    """What its results will call it."""
+    return (
+        source.name
+        if isinstance(source, Camera)
+        else getattr(source, "source", None) or redacted(str(source))
+    )
 
 
 def natural_order(name: str | Path) -> list[tuple[str, int]]:
@@ -52,6 +90,9 @@ def _expand_path(text: str) -> Iterator[str | ImageError]:
         text = os.path.expanduser(text)  # noqa: PTH111 (keeps it as typed)
     if os.path.isdir(text):  # noqa: PTH112 (never raises, and "" is not the current folder)
         candidates, nothing = walk_files(text), "no images in this folder"
+    elif redacted(text) != text or (re.match(r"\w+://", text) and not os.path.lexists(text)):
+        yield ImageError(redacted(text), "an address must start with rtsp://, rtmp://, http:// or https://")
+        return
     elif not os.path.lexists(text) and re.search(r"[*?[]", text):
         candidates, nothing = _matches(text), "no images match"
     else:
@@ -59,7 +100,7 @@ def _expand_path(text: str) -> Iterator[str | ImageError]:
         return
     found = False
     for candidate in candidates:
-        if isinstance(candidate, ImageError) or is_image_file(Path(candidate)):
+        if isinstance(candidate, ImageError) or is_video_file(candidate) or is_image_file(Path(candidate)):
             found = True
             yield candidate
     if not found:

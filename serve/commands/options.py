@@ -1,11 +1,18 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from crowdzoo.backends import BACKENDS, PRECISIONS
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.serve.terminal import say
+from crowdzoo.zones import Zone, zones_for
+
+if TYPE_CHECKING:
+    from crowdzoo import webhook
 
 Model = Annotated[
     str | None,
@@ -26,3 +33,32 @@ CheckData = Annotated[
     Path | None, typer.Option("--data", metavar="DIR", help="Images to check reduced precisions on.")
 ]
 Public = Annotated[bool, typer.Option("--public", help="Let anyone see the Hub repository.")]
+Zones = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Count in these zones: JSON, or a labelme file.")
+]
+Webhook = Annotated[str | None, typer.Option(metavar="URL", help="POST the zones' alerts here.")]
+FrozenAfter = Annotated[
+    float, typer.Option(metavar="SECONDS", min=0, help="A camera unchanged this long is frozen. 0: never.")
+]
+
+
+def zones_in_use(zones: list[Zone], sources: Sequence[str], webhook: str | None) -> list[Zone]:
+    """A mistyped source would otherwise mean a limit that nobody watches."""
+    used = {zone for source in sources for zone in zones_for(zones, source)} if zones else set()
+    if zones and not used:
+        raise CrowdzooError(
+            f"No zone applies: they are for {zones[0].source} and so on, not for {(sources or ['these'])[0]}"
+        )
+    if unused := sorted({zone.source for zone in zones if zone not in used}):
+        say(f"No source here matches the zones for {', '.join(unused)}")
+    if webhook and all(zone.limit is None for zone in used):
+        raise CrowdzooError("--webhook sends alerts, so it needs --zones with a limit")
+    return [zone for zone in zones if zone in used]
+
+
+def open_webhook(address: str | None) -> "webhook.Webhook | None":
+    if not address:
+        return None
+    from crowdzoo import webhook
+
+    return webhook.Webhook(address)

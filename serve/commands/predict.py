@@ -1,44 +1,76 @@
 import json
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from crowdzoo import CrowdzooError, ImageError, load
+from crowdzoo import Camera, CrowdzooError, ImageError, Outage, Result, load
 from crowdzoo.progress import print_above, progress_bar
 from crowdzoo.serve.commands import options
+from crowdzoo.serve.interrupts import Interrupts
 from crowdzoo.serve.terminal import printable, say
 from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink
-from crowdzoo.sources import expand
+from crowdzoo.sources import expand, is_stream, name_of
+from crowdzoo.video.addresses import FROZEN_AFTER, is_web_address
+from crowdzoo.zones import read_zones
 
 
 def predict(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Images, folders or globs.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="Images, videos, folders, globs, camera numbers or URLs."),
+    ],
     model: options.Model = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Write a JSON line per image, with points.")
-    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Write a JSON line per image or frame.")] = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table of counts.")] = None,
-    save: Annotated[Path | None, typer.Option(metavar="DIR", help="Save pictures with points.")] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save pictures and videos with points, and plots.")
+    ] = None,
     heatmap: Annotated[bool, typer.Option("--heatmap", help="With --save, draw a heat map instead.")] = False,
     labelme: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save the points as labelme files, to correct.")
+        Path | None, typer.Option(metavar="DIR", help="Save photos' points as labelme files, to correct.")
     ] = None,
+    zones: options.Zones = None,
+    webhook: options.Webhook = None,
+    every: Annotated[int, typer.Option(metavar="N", min=1, help="Count every Nth frame.")] = 1,
+    frozen_after: options.FrozenAfter = FROZEN_AFTER,
+    ray: Annotated[bool, typer.Option("--ray", help="Spread the files over a Ray cluster.")] = False,
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     scale: options.Scale = None,
 ) -> None:
-    """Count the people in photos."""
+    """Count the people in photos, videos and cameras."""
+    inputs = list(expand(sources))  # before anything is saved, so that no output is taken for an input
+    live = any(
+        isinstance(item, Camera) or (isinstance(item, str) and is_web_address(item)) for item in inputs
+    )
+    video = live or any(isinstance(item, str) and is_stream(item) for item in inputs)
     if heatmap and not save:
         raise CrowdzooError("--heatmap needs --save DIR")
-    counter = load(model, backend=backend, device=device, precision=precision)
-    images = list(expand(sources))  # before anything is saved, so that no output is taken for an input
-    labels = LabelmeSink(labelme) if labelme else None
-    pictures = PictureSink(save, "heatmap" if heatmap else "points") if save else None
-    sinks = [sink for sink in (CsvSink(csv) if csv else None, pictures, labels) if sink]
+    if ray and (save or labelme):
+        raise CrowdzooError("--ray gives rows only. Use --json or --csv, without --save and --labelme")
+    if labelme and video:
+        raise CrowdzooError("--labelme takes photo files only, since each label file points to one")
+    areas = options.zones_in_use(read_zones(zones), [name_of(item) for item in inputs], webhook)
+    loading: dict[str, Any] = {"model": model, "backend": backend, "device": device, "precision": precision}
+    streaming: dict[str, Any] = {"scale": scale, "zones": areas, "every": every, "frozen_after": frozen_after}
+    counter = None if ray else load(**loading)
     failed = 0
-    with progress_bar(total=len(images), unit="image") as bar:
+    with Interrupts() as interrupts, ExitStack() as outputs:
+        bar = outputs.enter_context(
+            progress_bar(total=None if video else len(inputs), unit="frame" if video else "image")
+        )
+        labels = LabelmeSink(labelme) if labelme else None
+        pictures = PictureSink(save, "heatmap" if heatmap else "points") if save else None
+        table = CsvSink(csv, video=video, live=live, zones=areas) if csv else None
+        alerts = options.open_webhook(webhook)
+        for close in (alerts and alerts.close, pictures and pictures.close):
+            if close:
+                outputs.callback(close)
+        outputs.callback(interrupts.hold_from_now)
 
         def report(error: ImageError) -> None:
             nonlocal failed
@@ -47,15 +79,47 @@ def predict(
             say(f"error: {printable(str(error))}")
             bar.update()
 
-        for result in counter.stream(images, scale=scale, on_error=report):
-            line = json.dumps(result.to_dict()) if as_json else f"{printable(result.source)}: {result.count}"
-            print_above(bar, line)
-            for sink in sinks:
-                sink.write(result)
+        items = (
+            counter.stream(inputs, on_error=report, **streaming)
+            if counter
+            else _on_ray(inputs, loading, streaming)
+        )
+        for item in outputs.enter_context(closing(items)):
+            if isinstance(item, ImageError):
+                report(item)
+                continue
+            with interrupts.held():  # so that every output ends on the same, whole row
+                row = item if isinstance(item, dict) else item.to_dict()
+                print_above(bar, json.dumps(row) if as_json else printable(_as_text(row)))
+                if table:
+                    table.write(row)
+                if alerts:
+                    alerts.write(row)
+                if pictures and isinstance(item, Result | Outage):
+                    pictures.write(item)
+                if labels and isinstance(item, Result):
+                    labels.write(item)
             bar.update()
     if labels and labels.kept:
         say(f"Kept {labels.kept} label files that were already in {labelme}.")
-    if failed:
-        if len(images) > 1:
-            say(f"{failed} of {len(images)} inputs could not be counted.")
+    if failed and len(inputs) > 1:
+        say(f"{failed} of {len(inputs)} inputs could not be counted.")
+    if failed or (alerts and alerts.undelivered):
         raise typer.Exit(1)
+
+
+def _on_ray(inputs: list[Any], loading: dict[str, Any], streaming: dict[str, Any]) -> Generator[Any]:
+    from crowdzoo.cluster import count_on_ray
+
+    yield from count_on_ray(inputs, loading, streaming)
+
+
+def _as_text(row: dict[str, Any]) -> str:
+    where = row["source"] + (f" at {row['time']:.2f} s" if "time" in row else "")
+    if row["count"] is None:
+        return f"{where}: no count, {row['reason']}"
+    zones = ", ".join(f"{name} {zone['count']}" for name, zone in row.get("zones", {}).items())
+    alerts = "".join(
+        " ALERT {event}: {zone} has {count}, limit {limit}.".format(**a) for a in row.get("alerts", ())
+    )
+    return f"{where}: {row['count']}{zones and f' ({zones})'}{alerts}"

@@ -14,7 +14,8 @@ def train(
     ],
     data: Annotated[list[Path], typer.Option(metavar="DIR", help="Images with labels. May be repeated.")],
     unlabeled: Annotated[
-        list[str] | None, typer.Option(metavar="SOURCE", help="More images, without labels. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="Images or videos without labels. May be repeated."),
     ] = None,
     no_people: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Images with nobody in them.")

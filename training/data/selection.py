@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from crowdzoo.errors import CrowdzooError, ImageError
-from crowdzoo.sources import expand
+from crowdzoo.sources import expand, is_stream, name_of
 from crowdzoo.training.data.dataset import Dataset, Sample
 from crowdzoo.training.data.pairing import ImageIndex
 from crowdzoo.training.data.splits import read_name_list
@@ -123,7 +123,11 @@ def _images_in(sources: Sequence[str]) -> list[Sample]:
     for found in expand(sources):
         if isinstance(found, ImageError):
             raise found
-        image = Path(str(found))
+        if not isinstance(found, str) or is_stream(found):
+            raise CrowdzooError(
+                f"{name_of(found)} is not a file to train on. Record the camera to a video first."
+            )
+        image = Path(found)
         samples.append(Sample(image, None, group="/".join(image.resolve().parent.parts[-1:])))
     return samples
 

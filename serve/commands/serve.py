@@ -1,0 +1,78 @@
+import os
+import re
+from contextlib import closing, nullcontext
+from typing import Annotated
+
+import typer
+
+from crowdzoo import Camera, CrowdzooError, list_models, load
+from crowdzoo.errors import require
+from crowdzoo.serve.commands import options
+from crowdzoo.serve.terminal import say
+from crowdzoo.video.addresses import FROZEN_AFTER
+from crowdzoo.zones import read_zones
+
+
+def serve(
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model", metavar="M", help="A model to offer. May be repeated. By default, the bundled ones."
+        ),
+    ] = None,
+    cameras: Annotated[
+        list[str] | None,
+        typer.Option("--camera", metavar="[NAME=]URL", help="A camera to watch. May be repeated."),
+    ] = None,
+    zones: options.Zones = None,
+    webhook: options.Webhook = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 7860,
+    token: Annotated[
+        str | None,
+        typer.Option(envvar="CROWDZOO_TOKEN", help="Visitors must have it. Off loopback, one is made up."),
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Let anyone in, with no token.")] = False,
+    max_upload_mb: Annotated[
+        int, typer.Option(min=1, help="For a photo. A video may be ten times that.")
+    ] = 32,
+    queue: Annotated[int, typer.Option(min=1, help="API requests held at once. More are told 'busy'.")] = 64,
+    camera_rate: Annotated[float, typer.Option(min=0.01, help="Counts a second for each camera.")] = 2.0,
+    frozen_after: options.FrozenAfter = FROZEN_AFTER,
+    backend: options.Backend = "auto",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Serve the web demo and the HTTP API."""
+    require("serve", "gradio", "fastapi", "prometheus_client", "uvicorn")
+    if public and token:
+        raise CrowdzooError("--public lets anyone in, but there is a token too. Drop one of them.")
+    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    from crowdzoo.serve.web.server import run_server
+    from crowdzoo.serve.web.service import Service
+
+    names = models or [entry.name for entry in list_models() if entry.status == "bundled"]
+    watched = [_camera(text, number) for number, text in enumerate(cameras or (), 1)]
+    areas = read_zones(zones)
+    if watched or webhook:
+        options.zones_in_use(areas, [camera.name for camera in watched], webhook)
+    loaded = [load(name, backend=backend, device=device, precision=precision) for name in names]
+    alerts = options.open_webhook(webhook)
+    with closing(alerts) if alerts else nullcontext():
+        service = Service(loaded, watched, areas, alerts, camera_rate=camera_rate, frozen_after=frozen_after)
+        run_server(
+            service,
+            host,
+            port,
+            token=token,
+            public=public,
+            upload_bytes=max_upload_mb * 10**6,
+            queue=queue,
+            say=say,
+        )
+
+
+def _camera(text: str, number: int) -> Camera:
+    """Visitors see the name, so it is never the address."""
+    named = re.fullmatch(r"([^=:/]+)=(.+)", text)
+    return Camera(named[2], named[1].strip()) if named else Camera(text, f"camera-{number}")

@@ -1,0 +1,1 @@
+"""The web demo and the HTTP API, in one server."""

@@ -1,0 +1,117 @@
+"""The HTTP API. An upload is held in memory until it is answered, and never stored."""
+
+import asyncio
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any
+
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import UploadFile
+
+from crowdzoo import CrowdzooError, ImageError
+from crowdzoo.serve.web.metrics import Metrics
+from crowdzoo.serve.web.service import Service, TooLargeError, open_upload
+
+_UPLOAD_SECONDS = 60
+_FILE = {"type": "string", "format": "binary"}
+_BODY = {
+    "required": True,
+    "content": {
+        "image/*": {"schema": _FILE},
+        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
+    },
+}
+_ANSWERS: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "A line of `crowdzoo predict --json`: source, width, height, scale, count and points."
+    },
+    400: {"description": "Not an image, a damaged one, or a model that is not offered."},
+    413: {"description": "Too many bytes or pixels."},
+    503: {"description": "Busy. Try again after Retry-After seconds."},
+}
+
+
+def add_api(app: FastAPI, service: Service, queue: int) -> None:
+    metrics = Metrics(service)
+    backend = service.model(None).backend
+    workers = ThreadPoolExecutor(backend.lanes + 1, "crowdzoo-api")  # one decodes while another counts
+
+    def count(content: bytes, name: str, model: str | None, scale: float | None) -> str:
+        result = service.model(model).predict(
+            open_upload(content, name, scale), scale=scale, zones=service.zones or None
+        )
+        return json.dumps(result.to_dict())
+
+    async def answer(request: Request, model: str | None, scale: float | None) -> Response:
+        if metrics.held >= queue:  # before the body is read, so that the queue's length bounds the memory
+            raise HTTPException(503, "busy", {"Retry-After": "1"})
+        metrics.held += 1
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                content, name = await _read_upload(request)
+            line = await asyncio.get_running_loop().run_in_executor(
+                workers, count, content, name, model, scale
+            )
+        except TimeoutError:
+            raise HTTPException(408, "The upload took too long") from None
+        except CrowdzooError as error:
+            ours = not isinstance(error, ImageError | TooLargeError) and model in (None, *service.models)
+            too_large = isinstance(error, TooLargeError) or "over the limit" in str(error)
+            raise HTTPException(500 if ours else 413 if too_large else 400, str(error)) from None
+        finally:
+            metrics.held -= 1
+        return Response(line, media_type="application/json")
+
+    @app.post("/v1/predict", openapi_extra={"requestBody": _BODY}, responses=_ANSWERS)
+    async def predict(
+        request: Request,
+        model: Annotated[str | None, Query(description="One of /v1/models. By default the first.")] = None,
+        scale: Annotated[float | None, Query(ge=0.01, le=4)] = None,
+    ) -> Response:
+        """Count the people in an image, sent as the body or as a form's file."""
+        started, status = time.perf_counter(), 500
+        try:
+            response, status = await answer(request, model, scale), 200
+        except HTTPException as error:
+            status = error.status_code
+            raise
+        finally:
+            metrics.record(status, time.perf_counter() - started)
+        return response
+
+    @app.get("/v1/models")
+    async def models() -> list[dict[str, str]]:
+        """The models on offer."""
+        return [
+            {"name": name, "description": model.config.description} for name, model in service.models.items()
+        ]
+
+    @app.get("/v1/cameras")
+    async def cameras() -> list[dict[str, Any]]:
+        """Each listed camera's newest result or outage."""
+        latest = {name: service.latest(name) for name in service.cameras}
+        return [
+            item.to_dict() if item else {"source": name, "status": "waiting", "count": None}
+            for name, item in latest.items()
+        ]
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Needs no token."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    async def prometheus() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+async def _read_upload(request: Request) -> tuple[bytes, str]:
+    if not request.headers.get("content-type", "").startswith("multipart/form-data"):
+        return await request.body(), "upload"
+    async with request.form(max_files=1, max_fields=0) as form:
+        file = next(iter(form.values()), None)
+        if not isinstance(file, UploadFile):
+            raise HTTPException(400, "The form has no file")
+        return await file.read(), file.filename or "upload"

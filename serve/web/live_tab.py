@@ -1,0 +1,161 @@
+"""The visitor's webcam, or a camera that the operator listed."""
+
+import base64
+import csv
+import io
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from crowdzoo import Outage, Result, Zone
+from crowdzoo.images import Picture
+from crowdzoo.result import DrawStyle
+from crowdzoo.serve.web import widgets
+from crowdzoo.serve.web.service import open_upload
+from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
+from crowdzoo.sinks import as_spreadsheet_text
+from crowdzoo.tracking import Tracker
+from crowdzoo.video.addresses import Feed
+from crowdzoo.video.health import is_blank
+
+_WEBCAM = "My webcam"
+_SECONDS_APART = 0.25
+_KEPT_ROWS, _CHARTED_ROWS = 20_000, 240
+
+
+@dataclass
+class _Watch:
+    """What one visitor has seen of one source."""
+
+    feed: Feed = field(default_factory=lambda: Feed("webcam", live=True))
+    started: float | None = None
+    zones: list[Zone] = field(default_factory=list)
+    trackers: dict[str, Tracker] = field(default_factory=dict)
+    rows: deque[tuple[float, float | None, str]] = field(default_factory=lambda: deque(maxlen=_KEPT_ROWS))
+    charted: float = 0.0
+
+    def now(self) -> float:
+        self.started = self.started or time.monotonic()
+        return round(time.monotonic() - self.started, 2)
+
+    def track(self, name: str, result: Result, zones: list[Zone]) -> Result:
+        if zones != self.zones:
+            self.zones, self.trackers = zones, {}
+        return self.trackers.setdefault(name, Tracker(zones)).track(result)
+
+    def chart(self) -> Any:
+        """Once a second: drawing it takes a browser longer than a frame lasts."""
+        if time.monotonic() - self.charted < 1:
+            return gr.skip()
+        self.charted = time.monotonic()
+        return widgets.chart_of(list(self.rows)[-_CHARTED_ROWS:])
+
+
+def build(controls: Controls, folder: Path) -> None:
+    service = controls.service
+    source = gr.Radio(
+        [_WEBCAM, *service.cameras], value=_WEBCAM, label="Source", visible=bool(service.cameras)
+    )
+    counts = gr.HTML(padding=False, elem_id="live-counts")
+    with gr.Row():
+        webcam: Any = gr.Image(
+            label="Your webcam",
+            sources=["webcam"],
+            streaming=True,
+            webcam_options=gr.WebcamOptions(mirror=False),
+            elem_id="webcam",
+            **FRAME,
+        )
+        marked = gr.Image(label="Result", elem_id="live-result", **CLICKABLE)
+        other = gr.Image(label="Compared", visible=False, **CLICKABLE | FRAME)
+    # Frames stay in memory, both ways.
+    webcam.preprocess = lambda payload: payload and base64.b64decode((payload.url or "").partition(",")[2])
+    for image in (marked, other):
+        image.postprocess = _inline  # type: ignore[method-assign, assignment]
+    controls.show_when_comparing(other)
+    sketch, _ = widgets.zone_editor(marked)
+    chart = widgets.count_chart()
+    prepare, table = gr.Button("Save the counts so far"), gr.File(label="Counts", visible=False)
+    watching, timer = gr.State(_Watch()), gr.Timer(2 * _SECONDS_APART, active=False)
+
+    def no_count(reason: str, model: str, watch: _Watch) -> Any:
+        watch.rows.append((watch.now(), None, model))
+        return (
+            widgets.cards_row([widgets.card("No count", reason.capitalize(), alert=True)]),
+            None,
+            None,
+            watch.chart(),
+        )
+
+    def show(
+        picture: Picture,
+        known: Result | None,
+        model: str,
+        compared: str,
+        view: DrawStyle,
+        own: Sketch,
+        watch: _Watch,
+    ) -> Any:
+        results, now = [], watch.now()
+        for one in controls.models(model, compared):
+            name, counted = one.config.name, known if one is service.model(None) else None
+            result = counted or one.predict(picture)
+            if own.zones or not counted:  # otherwise it has the operator's zones and alerts
+                result = watch.track(name, result, own.zones)
+            watch.rows.append((now, result.smoothed_count, name))
+            results.append((name, result))
+        return (
+            widgets.figures(results),
+            *[*(own.show(result, view) for _, result in results), None][:2],
+            watch.chart(),
+        )
+
+    @widgets.in_plain_words
+    def from_webcam(content: bytes | None, *choices: Any) -> Any:
+        if not content:
+            return gr.skip()
+        picture, watch = open_upload(content, "webcam"), choices[-1]
+        if is_blank(picture.pixels(0.25)[..., 1]):
+            return no_count("the picture is blank", choices[0], watch)
+        picture.feed, picture.time = watch.feed, watch.now()
+        return show(picture, None, *choices)
+
+    @widgets.in_plain_words
+    def from_camera(name: str, *choices: Any) -> Any:
+        if name not in service.cameras:
+            return gr.skip()
+        if isinstance(item := service.latest(name), Result):
+            return show(item.picture, item, *choices)
+        return no_count(
+            item.reason if isinstance(item, Outage) else "waiting for the camera", choices[0], choices[-1]
+        )
+
+    def save(watch: _Watch) -> Any:
+        with (file := widgets.new_folder(folder) / "counts.csv").open(
+            "w", newline="", encoding="utf-8"
+        ) as stream:
+            rows = [(when, people, as_spreadsheet_text(name)) for when, people, name in list(watch.rows)]
+            csv.writer(stream).writerows([("time", "smoothed_count", "model"), *rows])
+        return gr.update(value=str(file), visible=True)
+
+    def switch(name: str) -> Any:
+        return gr.update(visible=name == _WEBCAM), gr.Timer(active=name != _WEBCAM), _Watch(), "", None, None
+
+    choices, outputs = [*controls.inputs, sketch, watching], [counts, marked, other, chart]
+    webcam.stream(
+        from_webcam, [webcam, *choices], outputs, stream_every=_SECONDS_APART, concurrency_limit=8, **QUIET
+    )
+    timer.tick(from_camera, [source, *choices], outputs, concurrency_limit=4, **QUIET)
+    source.change(switch, source, [webcam, timer, watching, *outputs[:3]], **QUIET)
+    prepare.click(save, watching, table, **QUIET)
+
+
+def _inline(picture: Any) -> Any:
+    if picture is None:
+        return None
+    picture.save(content := io.BytesIO(), "JPEG", quality=80)
+    return {"url": f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"}

@@ -1,0 +1,118 @@
+"""A video is counted on request, into annotated videos, a chart and files to download."""
+
+import json
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+from PIL import Image
+
+from crowdzoo import CrowdzooError, ImageError, Model, Result, Zone, drawing
+from crowdzoo.history import CountHistory
+from crowdzoo.result import DrawStyle
+from crowdzoo.serve.web import widgets
+from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
+from crowdzoo.sinks import CsvSink, PictureSink
+from crowdzoo.video.recordings import measure, read_file
+
+_MOST_COUNTED = 900  # frames; a longer video is counted at every Nth
+_MOST_FRAMES = 60_000
+_PROGRESS = gr.Progress()  # Gradio replaces this default in each call
+
+
+def build(controls: Controls, folder: Path) -> None:
+    with gr.Row():
+        video = gr.Video(label="Your video", sources=["upload"], elem_id="video", **FRAME)
+        first = gr.Image(label="First frame", elem_id="video-first", **CLICKABLE)
+    sketch, zone_changes = widgets.zone_editor(first)
+    start = gr.Button("Count the video", variant="primary")
+    counts = gr.HTML(padding=False, elem_id="video-counts")
+    with gr.Row():
+        marked, other = (
+            gr.Video(visible=False, interactive=False, elem_id=f"video-{name}", **FRAME)
+            for name in ("result", "compared")
+        )
+    chart, files = widgets.count_chart(), gr.File(label="Downloads", file_count="multiple", visible=False)
+    outputs = [counts, marked, other, chart, files]
+
+    @widgets.in_plain_words
+    def preview(path: str | None, own: Sketch) -> Image.Image | None:
+        if not path:
+            return None
+        picture = Image.fromarray(next(_frames(path, 1)).pixels())
+        for zone in own.zones:
+            drawing.draw_zone(picture, zone.polygon, zone.name, alert=False)
+        return own.mark(picture)
+
+    @widgets.in_plain_words
+    def count(
+        path: str | None,
+        model: str,
+        compared: str,
+        view: DrawStyle,
+        own: Sketch,
+        progress: gr.Progress = _PROGRESS,
+    ) -> Any:
+        if not path:
+            raise CrowdzooError("Upload a video first")
+        next(_frames(path, 1))  # for its error, if it has one
+        every = max(1, math.ceil((frames := measure(path)) / _MOST_COUNTED))
+        if frames > _MOST_FRAMES:
+            raise CrowdzooError(
+                f"This page takes up to {_MOST_FRAMES:,} frames. For more, use crowdzoo predict"
+            )
+        cards, videos, rows, downloads = [], [], [], []
+        for one in controls.models(model, compared):
+            name, out, history = one.config.name, widgets.new_folder(folder), CountHistory()
+            for result in _record(one, path, every, view, own.zones, out):
+                history.add(result)
+                progress(min(1, (result.frame or 0) / max(frames, 1)), f"Counting with {name}")
+            cards.append(
+                widgets.card(
+                    f"{round(max(row[1] for row in history.rows)):,}", f"people at the peak, by {name}"
+                )
+            )
+            videos.append(gr.update(value=str(next(out.glob("*.mp4"))), label=name, visible=True))
+            rows += [(row[0], row[1], name) for row in history.rows]
+            downloads += sorted(map(str, out.iterdir()))
+        cards.append(
+            widgets.card(f"{len(history.rows):,}", "frames counted" + f", one in {every}" * (every > 1))
+        )
+        videos.append(gr.update(visible=False))
+        return (
+            widgets.cards_row(cards),
+            *videos[:2],
+            widgets.chart_of(rows),
+            gr.update(value=downloads, visible=True),
+        )
+
+    for trigger in (video.change, *zone_changes):
+        trigger(preview, [video, sketch], first, trigger_mode="always_last", **QUIET)
+    video.change(lambda: ("", *[gr.update(visible=False)] * 4), None, outputs, **QUIET)
+    start.click(
+        count, [video, *controls.inputs, sketch], outputs, api_visibility="private", show_progress_on=first
+    )
+
+
+def _frames(path: str, every: int) -> Any:
+    """Under the visitor's name for the video, so that nothing gives away a path of the server's."""
+    for number, frame in enumerate(read_file(path, every, name=Path(path).name)):
+        if isinstance(frame, ImageError):
+            raise frame
+        if number > 2 * _MOST_COUNTED:
+            raise CrowdzooError("This video is far longer than it says. Use crowdzoo predict for it")
+        yield frame
+
+
+def _record(model: Model, path: str, every: int, view: DrawStyle, zones: list[Zone], out: Path) -> Any:
+    name = "".join(filter(lambda character: character.isalnum() or character == "-", model.config.name))
+    table = CsvSink(out / f"{name}.csv", video=True, zones=zones)
+    with closing(PictureSink(out, view)) as pictures, (out / f"{name}.jsonl").open("w") as lines:
+        for result in model.stream(_frames(path, every), zones=zones):
+            assert isinstance(result, Result)
+            print(json.dumps(row := result.to_dict()), file=lines)
+            table.write(row)
+            pictures.write(result)
+            yield result

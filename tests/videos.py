@@ -1,0 +1,96 @@
+"""Drawn videos, and a camera that sends them over HTTP."""
+
+import io
+import threading
+import time
+from fractions import Fraction
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import av
+import numpy as np
+from PIL import Image
+
+from crowdzoo.scenes import draw_scene
+
+
+@cache
+def crowd(people, width=256, height=192):
+    return np.asarray(draw_scene(people, width, height, seed=people)[0])
+
+
+def noisy(pixels):
+    return (
+        (pixels + np.random.default_rng().normal(0, 3, (*pixels.shape[:2], 1))).clip(0, 255).astype(np.uint8)
+    )
+
+
+def write_video(path, pictures, times=None, *, codec="libx264", rotation=0, **options):
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, 10, {"crf": "16"})
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.pix_fmt = "yuv444p" if (stream.width | stream.height) % 2 else "yuv420p"
+        stream.codec_context.time_base = Fraction(1, 1000 if times else 10)
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for number, pixels in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame.pts, frame.time_base = (
+                round(1000 * times[number]) if times else number,
+                stream.codec_context.time_base,
+            )
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def read_video(path):
+    with av.open(str(path)) as container:
+        return list(container.decode(video=0))
+
+
+class WebCamera(ThreadingHTTPServer):
+    """MJPEG of `picture()` at /live, where None drops the connection. Also serves `files` and takes POSTs."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.picture, self.files, self.posts, self.refusals = lambda: noisy(crowd(12)), {}, [], 0
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def handle_error(self, request, address):
+        """Readers hang up whenever they like."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if (content := self.server.files.get(self.path)) is not None:
+            self.begin(200, Content_Length=len(content))
+            self.wfile.write(content)
+        elif self.path.startswith("/live") and self.server.picture() is not None:
+            self.begin(200, Content_Type="multipart/x-mixed-replace;boundary=frame")
+            while (pixels := self.server.picture()) is not None:
+                Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+                head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {jpeg.tell()}\r\n\r\n"
+                self.wfile.write(head.encode() + jpeg.getvalue() + b"\r\n")
+                time.sleep(0.04)
+        else:
+            self.begin(404)
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.refusals -= 1
+        if self.server.refusals < 0:
+            self.server.posts.append(body)
+        self.begin(200 if self.server.refusals < 0 else 500)
+
+    def begin(self, status, **headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass

@@ -1,0 +1,37 @@
+"""Videos as unlabelled images."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from crowdzoo.errors import ImageError
+from crowdzoo.sources import expand
+from crowdzoo.video.addresses import is_video_file, is_web_address
+
+_FRAMES_PER_VIDEO = 200
+
+
+@contextmanager
+def videos_as_images(sources: Sequence[str]) -> Iterator[list[Any]]:
+    """The sources, with each video replaced by a temporary folder of frames from all over it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        found: list[Any] = list(expand(sources))
+        for place, source in enumerate(found):
+            if isinstance(source, str) and is_video_file(source) and not is_web_address(source):
+                found[place] = _unpack(source, Path(scratch, str(place), Path(source).name))
+        yield found
+
+
+def _unpack(video: str, folder: Path) -> Path:
+    from crowdzoo.video.recordings import spread_frames
+
+    folder.mkdir(parents=True)
+    for frame in spread_frames(video, _FRAMES_PER_VIDEO):
+        Image.fromarray(frame.pixels()).save(folder / f"{frame.frame}.jpg", quality=95)
+    if not any(folder.iterdir()):
+        raise ImageError(video, "no frame of it could be decoded")
+    return folder

@@ -1,0 +1,1 @@
+"""Video files and cameras. Only `addresses` can be imported without PyAV."""

@@ -1,0 +1,82 @@
+"""Which sources are video, and what they may be called in output."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from crowdzoo.errors import CrowdzooError
+
+SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in (
+        *("mp4", "m4v", "mov", "3gp", "mkv", "webm", "avi", "mts", "m2ts", "ts", "mpg", "mpeg"),
+        *("flv", "wmv", "asf", "ogv", "mxf", "dav", "h264", "264", "h265", "265", "hevc", "mjpeg", "mjpg"),
+    )
+)
+FROZEN_AFTER = 6.0
+
+_SECRET_SETTING = re.compile(r"(?i)((?:pass|pwd|pas\b|token|key|auth|secret|sig|credential)[\w-]*=)[^&]*")
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A live source: a webcam's number, a device, or an RTSP or HTTP address."""
+
+    address: str = field(repr=False)
+    name: str = ""
+    """What results and zone files call it. By default, the address without its secrets."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "address", str(self.address).strip())
+        if not is_camera(self.address) and not is_web_address(self.address):
+            raise CrowdzooError(
+                f"{redacted(self.address)} is not a camera number, or an RTSP or HTTP address"
+            )
+        object.__setattr__(self, "name", self.name or redacted(self.address))
+
+
+@dataclass(eq=False)
+class Feed:
+    """One pass over a file, or one watch of a camera."""
+
+    source: str
+    live: bool = False
+    rate: float = 25.0
+
+
+def is_camera(text: str) -> bool:
+    """An HTTP address may be one too, which only shows once it is open."""
+    if re.fullmatch(r"\d{1,2}", text):
+        return not os.path.lexists(text)
+    return bool(re.match(r"(?i)\s*rt[sm]ps?://|/dev/(video\d|v4l/)", text))
+
+
+def is_web_address(text: str) -> bool:
+    return bool(re.match(r"(?i)\s*https?://", text))
+
+
+def is_video_file(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in SUFFIXES
+
+
+def split_login(text: str) -> tuple[str, str, str]:
+    """An address's scheme, its user:password@, and the rest. Mistyped schemes are split too.
+
+    People type passwords unescaped, so the login runs to the last @.
+    """
+    start = re.match(r"(?i)\s*([a-z][a-z0-9+]+:/+|[a-z]+//|(?=[^/\\:@\s]{2,}:[^@\s]*@[\w.-]+[:/]))", text)
+    if not start:
+        return "", "", text
+    rest = text[start.end() :]
+    has_login = re.match(r"[^/@]*@|[^/@:]*:(?!\d*/)", rest)  # in host:port/path, an @ is the path's own
+    cut = rest.rfind("@") + 1 if has_login else 0
+    return start[1], rest[:cut], rest[cut:]
+
+
+def redacted(text: str) -> str:
+    """An address without its login and secret settings. A file's name is left alone."""
+    scheme, login, rest = split_login(text)
+    if not (scheme or login) or os.path.lexists(text):
+        return text
+    return scheme + _SECRET_SETTING.sub(r"\1***", rest)

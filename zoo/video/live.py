@@ -1,0 +1,126 @@
+"""Cameras. A thread reads each as fast as it sends and keeps the newest frame alone, so lag never builds."""
+
+import itertools
+import threading
+import time
+from collections.abc import Generator, Sequence
+from datetime import UTC, datetime
+
+import av
+
+from crowdzoo.errors import ImageError
+from crowdzoo.result import Outage
+from crowdzoo.video.addresses import Camera, Feed
+from crowdzoo.video.frames import Frame, cause, open_video
+from crowdzoo.video.health import PictureHealth
+
+_RETRY_SECONDS = 1.0
+_REPEAT_OUTAGE_SECONDS = 5.0
+_SILENT_SECONDS = 12.0  # longer than a connection may take; a stream of undecodable packets never times out
+
+
+def watch(
+    cameras: Sequence[Camera], *, every: int, frozen_after: float, patient: bool
+) -> Generator[Frame | Outage | ImageError]:
+    """Each camera's newest frame in turn, without end. Only if `patient` may none answer at first."""
+    changed = threading.Condition()
+    readers = [_Reader(camera, changed, every, frozen_after) for camera in cameras]
+    try:
+        with changed:
+            while not patient and not any(reader.has_answered for reader in readers):
+                if all(isinstance(reader.newest, Outage) for reader in readers):
+                    break
+                changed.wait(0.2)
+            failed = (
+                []
+                if patient or any(reader.has_answered for reader in readers)
+                else [r.newest for r in readers]
+            )
+        yield from (
+            ImageError(outage.source, outage.reason) for outage in failed if isinstance(outage, Outage)
+        )
+        while not failed:
+            with changed:
+                while not (reader := next((reader for reader in readers if reader.has_news()), None)):
+                    changed.wait(0.2)
+                item = reader.take()
+            readers.append(readers.pop(readers.index(reader)))
+            yield item
+    finally:
+        for reader in readers:
+            reader.stopping.set()
+        for reader in readers:
+            reader.thread.join(0.5)  # one that is waiting on the network ends at its timeout
+
+
+class _Reader:
+    def __init__(self, camera: Camera, changed: threading.Condition, every: int, frozen_after: float) -> None:
+        self.newest: Frame | Outage | None = None
+        self.has_answered = False
+        self.stopping = threading.Event()
+        self._camera, self._changed, self._every = camera, changed, every
+        self._feed, self._health = Feed(camera.name, live=True), PictureHealth(frozen_after)
+        self._started, self._numbers = time.monotonic(), itertools.count()
+        self._taken: Frame | Outage | None = None
+        self.thread = threading.Thread(target=self._keep_reading, name="crowdzoo-camera", daemon=True)
+        self.thread.start()
+
+    def has_news(self) -> bool:
+        newest, taken = self.newest, self._taken
+        if not isinstance(newest, Outage) and self._now() - (newest.time if newest else 0) > _SILENT_SECONDS:
+            self.newest = newest = self._outage("disconnected", "no picture is arriving")
+        if isinstance(newest, Outage) and isinstance(taken, Outage) and newest.status == taken.status:
+            return self._now() - taken.time >= _REPEAT_OUTAGE_SECONDS
+        if isinstance(newest, Frame) and isinstance(taken, Frame):
+            return newest.frame - taken.frame >= self._every
+        return newest is not None
+
+    def take(self) -> Frame | Outage:
+        assert self.newest is not None
+        self._taken = (
+            self._outage(self.newest.status, self.newest.reason)
+            if isinstance(self.newest, Outage)
+            else self.newest
+        )
+        return self._taken
+
+    def _keep_reading(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                self._read_connection()
+                reason = "the stream ended"
+            except ImageError as error:
+                reason = error.reason
+            except Exception as error:  # whatever it is, the camera must read as out, and be tried again
+                reason = cause(error)
+            self._publish(self._outage("disconnected", reason))
+            self.stopping.wait(_RETRY_SECONDS)
+
+    def _read_connection(self) -> None:
+        with open_video(self._camera.address, self._camera.name) as container:
+            stream = container.streams.best("video")
+            stream.thread_type = "SLICE"  # frame threads hold frames back
+            for packet in container.demux(stream):
+                if self.stopping.is_set():
+                    return
+                try:
+                    frames = packet.decode()
+                except av.InvalidDataError:
+                    continue
+                for decoded in frames:
+                    now, number, self.has_answered = self._now(), next(self._numbers), True
+                    if fault := self._health.fault(decoded, now):
+                        self._publish(self._outage(fault, f"the picture is {fault}"))
+                    else:
+                        self._publish(Frame(decoded, self._feed, number, now, datetime.now(UTC)))
+
+    def _publish(self, item: Frame | Outage) -> None:
+        with self._changed:
+            self.newest = item
+            self._changed.notify_all()
+
+    def _outage(self, status: str, reason: str) -> Outage:
+        return Outage(self._feed, status, reason, self._now(), datetime.now(UTC))
+
+    def _now(self) -> float:
+        return time.monotonic() - self._started

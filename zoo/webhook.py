@@ -1,0 +1,87 @@
+"""POST alerts to an address, beside the counting, so that a slow receiver delays nothing."""
+
+import base64
+import json
+import logging
+import queue
+import threading
+import urllib.request
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.video.addresses import is_web_address, split_login
+
+_PAUSES = (1, 3, 10, 30)  # seconds before each further try
+_TIMEOUT = 5.0
+_MOST_WAITING = 10_000
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *arguments: Any) -> None:
+        """Following one would turn the POST into a GET, and lose the alert without a word."""
+
+
+class Webhook:
+    def __init__(self, address: str) -> None:
+        scheme, login, rest = split_login(address.strip())
+        self._address, self._headers = scheme + rest, {"Content-Type": "application/json"}
+        if not is_web_address(address) or not rest.partition("/")[0] or "[" in rest.partition("]")[2]:
+            raise CrowdzooError("The webhook must be an http:// or https:// address")
+        self._host = urlsplit(self._address).netloc  # the path is often the secret
+        if login:
+            self._headers["Authorization"] = (
+                f"Basic {base64.b64encode(unquote(login[:-1]).encode()).decode()}"
+            )
+        self.undelivered = 0
+        self._waiting: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._closing, self._given_up = threading.Event(), False
+        self._thread = threading.Thread(target=self._work, name="crowdzoo-webhook", daemon=True)
+        self._thread.start()
+
+    def write(self, row: dict[str, Any]) -> None:
+        """`row` is a result's `to_dict()`."""
+        for alert in row.get("alerts", ()):
+            if self._waiting.qsize() >= _MOST_WAITING:
+                self._report("too many are waiting")
+            else:
+                self._waiting.put(
+                    {key: row[key] for key in ("source", "frame", "time", "clock") if key in row} | alert
+                )
+
+    def close(self) -> None:
+        """What is waiting is still sent, unless the receiver fails again."""
+        self._closing.set()
+        self._waiting.put(None)
+        self._thread.join()
+
+    def _work(self) -> None:
+        opener = urllib.request.build_opener(_NoRedirects)
+        while event := self._waiting.get():
+            failure = "the receiver is down"
+            for pause in () if self._given_up else (*_PAUSES, 0):
+                last_try = self._closing.is_set()
+                try:
+                    opener.open(
+                        urllib.request.Request(self._address, json.dumps(event).encode(), self._headers),
+                        timeout=_TIMEOUT,
+                    ).close()
+                except (
+                    Exception
+                ) as error:  # urllib's and http.client's share no base, and some quote the address
+                    failure = str(
+                        getattr(error, "code", None) or getattr(error, "reason", type(error).__name__)
+                    )
+                else:
+                    failure = ""
+                    break
+                if last_try:
+                    self._given_up = True
+                    break
+                self._closing.wait(pause)
+            if failure:
+                self._report(failure)
+
+    def _report(self, reason: str) -> None:
+        self.undelivered += 1
+        logging.getLogger(__name__).error("An alert did not reach the webhook at %s: %s", self._host, reason)
