@@ -16,7 +16,7 @@ from crowdzoo.video.addresses import Camera
 
 _FILES_PER_BLOCK = 32
 _ROWS_PER_ANSWER = 256
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": "fatal"}
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
 # Even with usage reports off, a starting cluster asks the clouds' metadata services which one it is on.
 _NO_PLAIN_HTTP = {"http_proxy": "none://none", "no_proxy": "localhost,127.0.0.1"}

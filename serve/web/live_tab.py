@@ -23,6 +23,7 @@ from crowdzoo.video.addresses import Feed
 from crowdzoo.video.health import is_blank
 
 _WEBCAM = "My webcam"
+_HINT = '<p class="note">Allow the webcam and press Record. Its frames are counted and not stored.</p>'
 _SECONDS_APART = 0.25
 _KEPT_ROWS, _CHARTED_ROWS = 20_000, 240
 
@@ -60,7 +61,7 @@ def build(controls: Controls, folder: Path) -> None:
     source = gr.Radio(
         [_WEBCAM, *service.cameras], value=_WEBCAM, label="Source", visible=bool(service.cameras)
     )
-    counts = gr.HTML(padding=False, elem_id="live-counts")
+    counts = gr.HTML(_HINT, padding=False, elem_id="live-counts")
     with gr.Row():
         webcam: Any = gr.Image(
             label="Your webcam",

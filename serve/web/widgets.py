@@ -39,9 +39,9 @@ class Controls:
     def build(cls, service: Service) -> "Controls":
         names = list(service.models)
         with gr.Row():
-            model = gr.Dropdown(names, value=names[0], label="Model", filterable=False, min_width=140)
+            model = gr.Dropdown(names, value=names[0], label="Model", filterable=False, min_width=220)
             other = gr.Dropdown(
-                [_NO_MODEL, *names], value=_NO_MODEL, label="Compare with", filterable=False, min_width=140
+                [_NO_MODEL, *names], value=_NO_MODEL, label="Compare with", filterable=False, min_width=220
             )
             view = gr.Radio(
                 [("Points", "points"), ("Heat map", "heatmap")], value="points", label="View", min_width=220
