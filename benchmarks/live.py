@@ -106,7 +106,7 @@ def watch(program, minutes, folder):
                     lags.append(lag(item))
                     if back:
                         print(
-                            f"Counting again at {item.width} x {item.height}, {time.monotonic() - back.pop():.1f} s after the restart"
+                            f"Counting {item.width} wide, {time.monotonic() - back.pop():.1f} s after the restart"
                         )
                 table.write(item.to_dict())
                 pictures.write(item)
