@@ -31,6 +31,8 @@ from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 from crowdzoo.training.run import Run, train
 
+H100_FRAMES, P2PNET_GAIN = 1000, 3  # the targets; a smaller card will miss the first
+
 
 def prediction(device):
     """From host memory to points, in every backend that is installed."""
@@ -53,7 +55,11 @@ def prediction(device):
         )
         same = count_matches(result.points, expected.points, 1) / max(result.count, expected.count)
         yield f"{title}: % of points within 1 px of the CPU's", 100 * same, same >= 0.95
-        yield f"{title}: 1080p frames a second", frames_a_second(model, image), None
+        rate, has_target = (
+            frames_a_second(model, image),
+            (name, precision) == ("consistent-point-nano", "fp16"),
+        )
+        yield f"{title}: 1080p frames a second", rate, rate >= H100_FRAMES if has_target else None
 
 
 def frames_a_second(model, image):
@@ -80,11 +86,16 @@ def published_p2pnet(device):
         for backend in filter(
             is_installed, GPU_BACKENDS if can_export() and device.type == "cuda" else ["torch"]
         ):
-            model = crowdzoo.load(scratch, backend=backend, device=str(device))
+            try:
+                model = crowdzoo.load(scratch, backend=backend, device=str(device))
+            except crowdzoo.CrowdzooError as error:
+                yield f"P2PNet, {backend}: {' '.join(str(error).split())}", math.nan, False
+                continue
+            gain = eager * frames_a_second(model, image)
             yield (
                 f"P2PNet, {backend}, {model.backend.precision}: times that",
-                eager * frames_a_second(model, image),
-                None,
+                gain,
+                gain >= P2PNET_GAIN if device.type == "cuda" else None,
             )
 
 

@@ -105,9 +105,7 @@ def watch(program, minutes, folder):
                 else:
                     lags.append(lag(item))
                     if back:
-                        print(
-                            f"Counting {item.width} wide, {time.monotonic() - back.pop():.1f} s after the restart"
-                        )
+                        print(f"{item.width} wide, {time.monotonic() - back.pop():.1f} s after the restart")
                 table.write(item.to_dict())
                 pictures.write(item)
                 memory[int(elapsed := (time.monotonic() - started) / 60) + 1] = resident_megabytes()

@@ -24,7 +24,9 @@ CountedPictures = Sequence[tuple[Picture, int | None]]
 """Pictures, each with its true count where that is known."""
 
 _REDUCED = {"bf16": onnx.TensorProto.BFLOAT16, "fp16": onnx.TensorProto.FLOAT16}
-_TOLERANCES = {"scores": 0.05, "points": 0.5, "density": 0.02}  # room for weights stored in float16
+# There is room in these for weights stored in float16.
+_TOLERANCES = {"scores": 0.05, "points": 0.5, "density": 0.02, "class_probabilities": 0.02}
+_SUM_TOLERANCE = 0.005
 _ALLOWED_DRIFT = {"bf16": 0.01, "fp16": 0.01, "int8": 0.03}
 _NEAR_PIXELS = 8
 _LEAST_NEAR_SHARE = 0.85
@@ -43,13 +45,23 @@ def check_parity(network: CountingNetwork, file: Path, config: ModelConfig) -> N
             outputs = backend.run(scene)
             if outputs.keys() != wanted.keys():
                 raise CrowdzooError(f"The export gives {', '.join(outputs)}, not {', '.join(wanted)}")
-            for output in wanted.keys() & _TOLERANCES.keys():
-                same_shape = outputs[output].shape == wanted[output].shape
-                gap = np.abs(outputs[output] - wanted[output]).max() if same_shape else np.inf
-                if not gap <= _TOLERANCES[output]:
+            for output, values in wanted.items():
+                gap = (
+                    np.abs(outputs[output] - values).max()
+                    if outputs[output].shape == values.shape
+                    else np.inf
+                )
+                # A count may round the other way, and a score may sit on the threshold.
+                allowed = _TOLERANCES.get(output) or 1 + 2 * _SUM_TOLERANCE * values.max()
+                if output == "density" and gap <= allowed:
+                    gap, allowed = (
+                        abs(outputs[output].sum() - values.sum()),
+                        0.02 + _SUM_TOLERANCE * values.sum(),
+                    )
+                if not gap <= allowed:
                     raise CrowdzooError(
                         f"The export is wrong in {name}: its {output} are off by {gap:.3g}, "
-                        f"where {_TOLERANCES[output]} is allowed"
+                        f"where {allowed:.3g} is allowed"
                     )
 
 

@@ -24,6 +24,8 @@ from crowdzoo.stored import StoredModel
 
 Say = Callable[[str], object]
 
+_RTX_CAPABILITIES = ("8.0", "8.6", "8.9", "12.0", "12.1")
+
 
 def export_model(
     model: StoredModel,
@@ -117,16 +119,17 @@ class _Exporter:
             tensorrt.build_engine(content, config, answer, card)
         )
         header = tensorrt.read_header(file)
-        try:
-            tensorrt.open_engine(file, gpu.find(), check=False)
-        except CrowdzooError as error:
-            self._say(
-                f"The engine was built with {header.package}, but has not been run. {error}\n"
-                "crowdzoo compares it with the CPU's answer when it is loaded."
-            )
-        else:
-            tensorrt.open_engine(file, gpu.find())
+        if card and (header.gpu or card.capability in _RTX_CAPABILITIES):
+            tensorrt.open_engine(file, card)
             self._say("The engine was run, and agrees with the CPU.")
+        else:
+            cause = (
+                f"it is not for this {card.kind}. For that, install the gpu extra"
+                if card
+                else "this machine has no NVIDIA GPU"
+            )
+            self._say(f"The engine was built with {header.package}, but has not been run: {cause}.")
+            self._say("crowdzoo compares it with the CPU's answer when it is loaded.")
         return StoredModel.from_engine(file)
 
     def _reduced(self, precision: str) -> onnx.ModelProto:

@@ -17,10 +17,15 @@ def check_destination(repository: str, *, public: bool = False) -> None:
         raise CrowdzooError(f"Write the repository as OWNER/REPO, not {repository}")
     api = hub.client()
     with hub.naming_failures(f"Could not push to {repository}"):
-        api.whoami()
+        user = api.whoami()
         try:
             is_public = not api.model_info(repository).private
         except errors.RepositoryNotFoundError:
+            names = [user["name"], *(group["name"] for group in user.get("orgs", ()))]
+            if repository.partition("/")[0].lower() not in map(str.lower, names):
+                raise CrowdzooError(
+                    f"Cannot create {repository}: your token is for {', '.join(names)}"
+                ) from None
             return
     if is_public and not public:
         raise CrowdzooError(f"{repository} is public. Add --public to push to it, or choose another name.")

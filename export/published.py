@@ -1,6 +1,7 @@
 """Checkpoints in the authors' layout, turned into model folders."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -46,6 +47,8 @@ def import_checkpoint(
         terms=f"The checkpoint's own terms apply. {terms}".strip(),
         training={"imported_from": checkpoint.name},
     )
+    if config.architecture["family"] == "tmtb":  # its authors shrink to 1920, and scan the whole image
+        config = replace(config, resolution=1920, tile=2048)
     return complete_folder(write_folder(folder, network, config), pictures or [])
 
 

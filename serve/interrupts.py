@@ -1,4 +1,4 @@
-"""Ctrl-C, and a service manager's request to stop, taken only where no file is half written."""
+"""Ctrl-C, a closed terminal and a request to stop, taken only where no file is half written."""
 
 import signal
 import threading
@@ -14,9 +14,13 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {
-                number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)
-            }
+            numbers = [
+                getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+            ]
+            heeded = [
+                n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN
+            ]  # nohup
+            self._handlers = {number: signal.signal(number, self._receive) for number in heeded}
         return self
 
     def __exit__(self, *failure: object) -> None:

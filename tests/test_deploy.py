@@ -160,10 +160,11 @@ def test_engines_are_cached_rebuilt_and_refused(tmp_path):
             tensorrt.require_fit(replace(header, **other), CARD, file)
     with pytest.raises(CrowdzooError, match=r"no NVIDIA driver|sees 0 GPUs"):
         crowdzoo.load(shutil.copy(file, tmp_path))
+    file.write_bytes(file.read_bytes()[:10_000])
+    assert tensorrt.cached_engine(stored, "fp16", CARD).stat().st_size > 10_000
     file.write_bytes(b"")
     with pytest.raises(CrowdzooError, match="not an engine that crowdzoo built"):
         crowdzoo.load(file)
-    assert tensorrt.read_header(tensorrt.cached_engine(stored, "fp16", CARD)) == header
 
 
 @pytest.mark.parametrize(

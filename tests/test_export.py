@@ -148,9 +148,10 @@ def test_the_published_network_builds_as_an_engine(cli, imported, photo):
     assert find_model(engine).config.architecture == imported.config.architecture
 
 
-def test_an_export_that_differs_from_its_network_fails():
+@pytest.mark.parametrize(("channel", "change", "output"), [(4, 0.2, "points"), (12, 0.03, "density|count")])
+def test_an_export_that_differs_from_its_network_fails(channel, change, output):
     stored = find_model(None)
     network = load_network(stored)
-    network.head.output.bias.data[4] += 0.2
-    with pytest.raises(CrowdzooError, match="points are off by"):
+    network.head.output.bias.data[channel] += change
+    with pytest.raises(CrowdzooError, match=f"({output}) are off by"):
         check_parity(network, stored.onnx, stored.config)

@@ -92,7 +92,7 @@ def test_the_zoo_is_published_and_fetched_by_name(hub, cli, monkeypatch):
     [
         ("hf_wrong", ["push", NANO, "owner/new"], "refused your token"),
         ("", ["push", NANO, "owner/new"], "you have no token"),
-        (TOKEN, ["push", NANO, "stranger/new"], "refused your token"),
+        (TOKEN, ["push", NANO, "stranger/new"], "your token is for owner"),
         (TOKEN, ["push", NANO, "new"], "OWNER/REPO"),
         (
             "hf_wrong",

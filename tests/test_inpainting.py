@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,8 @@ def test_a_round_repaints_the_background_alone_and_outlasts_a_resume(kind, reque
         assert changed.mean() > 0.3
         x, y = sample.points.astype(int).T
         assert changed[y, x].mean() < 0.3
+    others = replace(workplace, selection=Selection(samples[1:], [], [], []))
+    assert InpaintingRounds(settings, others).newest(*keys[0]) is None
 
 
 def train(cli, *settings):

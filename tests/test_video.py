@@ -94,7 +94,7 @@ def test_a_large_video_keeps_one_scale_and_the_originals_pixels(model, tmp_path)
     assert count_matches(results[1].points, model.predict(large).points, 8) >= 0.8 * results[1].count > 0
 
 
-@pytest.mark.parametrize("name", ["cut.mp4", "cut.mkv"])
+@pytest.mark.parametrize("name", ["cut.mp4", "cut.mkv", "cut.avi"])
 def test_a_truncated_video_is_an_error_after_its_good_frames(cli, photo, name):
     options = {"movflags": "faststart"} if name.endswith("mp4") else {}
     whole = write_video(Path(name), [noisy(crowd(5, 128, 96)) for _ in range(60)], **options).read_bytes()
@@ -102,6 +102,50 @@ def test_a_truncated_video_is_an_error_after_its_good_frames(cli, photo, name):
     done = cli("predict", name, photo, "--json", "--every", 5)
     assert done.status == 1 and f"{name}: truncated" in done.err
     assert 2 < len(done.lines) < 10 and done.lines[-1]["source"] == str(photo)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.ts"])
+def test_frames_built_on_a_damaged_one_are_not_counted(cli, name):
+    parts = [
+        bytearray(write_video(Path(name), [noisy(crowd(20)) for _ in range(6)]).read_bytes())
+        for _ in range(2)
+    ]
+    start = parts[0].index(b"\0\0\1\x65") + 3000  # in the key frame
+    parts[0][start : start + 4000] = np.random.default_rng(0).bytes(4000)
+    Path(name).write_bytes(b"".join(parts[: 2 if name == "a.ts" else 1]))
+    done = cli("predict", name, "--json")
+    assert done.status == 1 and len(done.lines) == (6 if name == "a.ts" else 0)
+    assert all(line["frame"] > 0 and line["count"] >= 18 for line in done.lines)
+
+
+def test_a_snapshot_address_and_a_camera_that_starts_late(model, camera, photo):
+    camera.files, working, camera.picture = {"/unsized": photo.read_bytes()}, camera.picture, lambda: None
+    with closing(model.stream([f"hall={camera.url}/unsized", camera.url + "/live"], frozen_after=0)) as items:
+        seen = until(items, lambda item: isinstance(item, Outage))
+        camera.picture = working
+        seen += until(items, lambda item: item.source != "hall" and item.count)
+        seen += until(items, lambda item: item.source == "hall" and item.time > 1)
+    assert {item.count for item in seen if item.source == "hall"} == {model.predict(photo).count}
+
+
+def test_live_hls_is_played_out_without_false_outages(model, camera, tmp_path):
+    def playlist(segments):
+        camera.files["/a.m3u8"] = (
+            "#EXTM3U\n#EXT-X-TARGETDURATION:5\n" + "".join(f"#EXTINF:5,\n{n}.ts\n" for n in range(segments))
+        ).encode()
+
+    for number in range(2):
+        pictures, times = (
+            [noisy(crowd(5 + 15 * number)) for _ in range(25)],
+            [5 * number + n / 5 for n in range(25)],
+        )
+        camera.files[f"/{number}.ts"] = write_video(tmp_path / "a.ts", pictures, times).read_bytes()
+    playlist(1)
+    with closing(model.stream(camera.url + "/a.m3u8")) as items:
+        seen = [next(items)]
+        playlist(2)
+        seen += until(items, lambda item: isinstance(item, Outage) or item.count > 15)
+    assert not any(isinstance(item, Outage) for item in seen)
 
 
 def test_other_files_called_video_are_refused_and_lead_nowhere(cli, camera):
@@ -118,8 +162,12 @@ def test_other_files_called_video_are_refused_and_lead_nowhere(cli, camera):
 
 def test_photos_and_recordings_over_http(cli, camera, photo):
     video = write_video(Path("a.mkv"), [crowd(5)] * 4)
-    camera.files = {"/a.jpg": photo.read_bytes(), "/still": photo.read_bytes(), "/a.mkv": video.read_bytes()}
-    for path, file in (("/a.jpg", photo), ("/still", photo), ("/a.mkv", video)):
+    camera.files = {
+        "/a.jpg": photo.read_bytes(),
+        "/unsized": photo.read_bytes(),
+        "/a.mkv": video.read_bytes(),
+    }
+    for path, file in (("/a.jpg", photo), ("/unsized", photo), ("/a.mkv", video)):
         remote, local = (cli("predict", source, "--json").lines for source in (camera.url + path, file))
         assert remote == [line | {"source": camera.url + path} for line in local] != []
     assert "404" in cli("predict", camera.url + "/gone").err
@@ -216,12 +264,21 @@ def test_stopping_leaves_every_file_whole_and_no_password_anywhere(camera, tmp_p
     [
         ("rtsp://admin:p@ss/w?rd@10.0.0.2:554/s1", "rtsp://10.0.0.2:554/s1"),
         ("rtsp://admin:12345@cam/s1", "rtsp://cam/s1"),
-        ("rtsp://cam:554/user=admin_password=abc_channel=1.sdp", "rtsp://cam:554/user=admin_password=***"),
+        (
+            "rtsp://cam:554/user=admin_password=abc_channel=1.sdp",
+            "rtsp://cam:554/user=admin_password=***_channel=1.sdp",
+        ),
         ("http://cam/video.cgi?user=a&pwd=abc&size=2", "http://cam/video.cgi?user=a&pwd=***&size=2"),
-        ("https://site:8080/photos/a@2x.jpg", "https://site:8080/photos/a@2x.jpg"),
+        ("https://site.org:8080/photos/a@2x.jpg", "https://site.org:8080/photos/a@2x.jpg"),
         ("rstp://admin:abc@cam/s1", "rstp://cam/s1"),
         ("rtsp:/admin:abc@cam/s1", "rtsp:/cam/s1"),
         ("admin:abc@10.0.0.2:554/s1", "10.0.0.2:554/s1"),
+        ("gate=rtsp://admin:abc@cam/s1", "gate=rtsp://cam/s1"),
+        ("'rtsp://admin:123/abc@10.0.0.2/s'", "'rtsp://10.0.0.2/s'"),
+        ("admin:abc@10.0.0.2", "10.0.0.2"),
+        ("10.0.0.2/v.cgi?pw=abc", "10.0.0.2/v.cgi?pw=***"),
+        ("rtsp://u:abc@10.0.0.2/s?user=me@example.org", "rtsp://10.0.0.2/s?user=me@example.org"),
+        ("C:\\photos\\a@2x.jpg", "C:\\photos\\a@2x.jpg"),
         ("photos/a@2x.jpg", "photos/a@2x.jpg"),
     ],
 )

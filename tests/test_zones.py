@@ -115,6 +115,18 @@ def test_bad_zones_are_refused_by_cause(cli, photo, zones, message):
     assert (done.status, done.out) == (1, "") and message in done.err
 
 
+@pytest.mark.parametrize("description", ["limit 200", "limt=200", "limit=1 200", "area=2,5", "area=8 limt=3"])
+def test_a_mistyped_description_is_refused(cli, description):
+    shape = {
+        "label": "gate",
+        "shape_type": "rectangle",
+        "points": [[0, 0], [9, 9]],
+        "description": description,
+    }
+    with pytest.raises(crowdzoo.CrowdzooError, match=r"description|must be"):
+        read_zones(save({"shapes": [shape], "imageWidth": 640, "imageHeight": 360}))
+
+
 def alerts_for(counts, limit):
     tracker, feed, events = Tracker([Zone("all", limit=limit)]), Feed("camera"), []
     for number, count in enumerate(counts):

@@ -67,7 +67,7 @@ class WebCamera(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if (content := self.server.files.get(self.path)) is not None:
-            self.begin(200, Content_Length=len(content))
+            self.begin(200, **({} if self.path == "/unsized" else {"Content_Length": len(content)}))
             self.wfile.write(content)
         elif self.path.startswith("/live") and self.server.picture() is not None:
             self.begin(200, Content_Type="multipart/x-mixed-replace;boundary=frame")

@@ -118,6 +118,8 @@ class _Counter:
             for result in model.stream(
                 sources, on_error=lambda error: rows.append(error.args), **self._streaming
             ):
+                if result.feed and result.feed.live:
+                    raise CrowdzooError(f"{result.source} is a camera, and --ray counts files")
                 rows.append(result.to_dict())
                 if len(rows) >= _ROWS_PER_ANSWER:
                     yield {"row": list(map(json.dumps, rows))}

@@ -42,7 +42,15 @@ def open_repository(address: str) -> StoredModel:
     def locate(file: str) -> Path | None:
         cached = huggingface_hub.try_to_load_from_cache(repository, file, revision=commit)
         if cached is None:
-            return download(file, commit)
+            try:
+                return download(file, commit)
+            except CrowdzooError as error:
+                earlier = [
+                    f"hf:{repository}@{other.parent.name}" for other in config.parents[1].glob(f"*/{file}")
+                ]
+                raise CrowdzooError(
+                    f"{error}. The cache has {' and '.join(earlier)}" if earlier else str(error)
+                ) from error
         return Path(cached) if isinstance(cached, str) else None  # otherwise, known to be absent
 
     return StoredModel(name, ModelConfig.from_json(config.read_bytes(), f"{name}'s {CONFIG_FILE}"), locate)

@@ -21,6 +21,9 @@ def read_record(kind: type[Record], table: Mapping[str, Any], where: str) -> Rec
             advice = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(hints)}."
             raise CrowdzooError(f"{where}: unknown setting {key!r}. {advice}")
         values[key] = _convert(hints[key], value, f"{where}: {key}")
+    required = (f.name for f in dataclasses.fields(kind) if f.default is f.default_factory)  # type: ignore[arg-type]
+    if missing := [name for name in required if name not in values]:
+        raise CrowdzooError(f"{where}: {missing[0]!r} is missing")
     try:
         return kind(**values)
     except (TypeError, ValueError) as error:
@@ -48,5 +51,7 @@ def _convert(hint: Any, value: Any, where: str) -> Any:
         return value
     elif hint is float and type(value) is int:
         return float(value)
+    elif hint is int and type(value) is float and value.is_integer():
+        return int(value)
     expected = hint.__name__ if origin is None else str(hint).replace("typing.", "")
     raise CrowdzooError(f"{where} is {value!r}, but must be {expected}")

@@ -50,7 +50,7 @@ class Outage:
 
     feed: Feed
     status: str
-    """disconnected, blank or frozen."""
+    """disconnected, damaged, blank or frozen."""
     reason: str
     time: float
     clock: datetime

@@ -11,7 +11,7 @@ from PIL import Image
 
 from crowdzoo.errors import ImageError
 from crowdzoo.images import ImageInput, Picture, is_image_file
-from crowdzoo.video.addresses import Camera, is_camera, is_video_file, is_web_address, redacted
+from crowdzoo.video.addresses import Camera, is_camera, is_video_file, is_web_address, named_camera, redacted
 
 Source = ImageInput | Picture | Camera | ImageError
 Sources = ImageInput | Camera | int | Iterable[Source | int]
@@ -25,6 +25,8 @@ def expand(sources: Sources) -> Iterator[Source]:
     for source in [sources] if single or not isinstance(sources, Iterable) else sources:
         if isinstance(source, int) or (isinstance(source, str) and is_camera(source)):
             yield Camera(str(source))
+        elif isinstance(source, str) and (camera := named_camera(source)):
+            yield camera
         elif isinstance(source, str | os.PathLike) and not is_web_address(os.fspath(source)):
             yield from _expand_path(os.fspath(source))
         else:

@@ -49,6 +49,9 @@ class _Scene:
     levels: dict[str | None, _Level] = field(default_factory=dict)
     """By zone name; None is the whole picture."""
 
+    def interrupt(self) -> None:
+        self.levels = {name: _Level(raised=level.raised) for name, level in self.levels.items()}
+
 
 class Tracker:
     """Adds zones, smoothed counts and alerts to results. A photo stands alone: over its limit is an alert."""
@@ -83,11 +86,15 @@ class Tracker:
     def interrupt(self, outage: Outage) -> Outage:
         """Smoothing starts afresh after it, and no time in it counts towards raising or clearing an alert."""
         scene = self._scene(outage)
-        scene.levels = {name: _Level(raised=level.raised) for name, level in scene.levels.items()}
+        scene.interrupt()
         counts = (
             ZoneCount(zone, None, None, scene.levels.get(zone.name, _Level()).raised) for zone in scene.zones
         )
         return replace(outage, zones=tuple(counts) if self._zones else None)
+
+    def interrupt_all(self) -> None:
+        for scene in self._scenes.values():
+            scene.interrupt()
 
     def _scene(self, item: Result | Outage) -> _Scene:
         if item.feed and item.feed in self._scenes:

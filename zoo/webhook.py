@@ -4,10 +4,11 @@ import base64
 import json
 import logging
 import queue
+import re
 import threading
 import urllib.request
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.video.addresses import is_web_address, split_login
@@ -26,9 +27,9 @@ class Webhook:
     def __init__(self, address: str) -> None:
         scheme, login, rest = split_login(address.strip())
         self._address, self._headers = scheme + rest, {"Content-Type": "application/json"}
-        if not is_web_address(address) or not rest.partition("/")[0] or "[" in rest.partition("]")[2]:
+        self._host = re.split(r"[/?#]", rest)[0]  # the path is often the secret
+        if not is_web_address(address) or not re.fullmatch(r"([\w.-]+|\[[\w:]+\])(:\d+)?", self._host):
             raise CrowdzooError("The webhook must be an http:// or https:// address")
-        self._host = urlsplit(self._address).netloc  # the path is often the secret
         if login:
             self._headers["Authorization"] = (
                 f"Basic {base64.b64encode(unquote(login[:-1]).encode()).decode()}"

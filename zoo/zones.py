@@ -138,19 +138,30 @@ def _from_labelme(document: dict[str, Any]) -> list[dict[str, Any]]:
                 .clip(0, [document["imageWidth"], document["imageHeight"]])
                 .tolist()
             )
-        elif kind not in ("polygon", "rectangle"):
+        elif kind in ("point", "points", "line", "linestrip"):
             continue
+        elif kind not in ("polygon", "rectangle", "oriented_rectangle"):
+            raise ValueError(f"a {kind} cannot be a zone. Draw {shape['label']!r} as a polygon")
         table = {
             "name": shape["label"],
             "polygon": _as_shares(corners, (document["imageWidth"], document["imageHeight"])),
         }
-        for key, value in re.findall(
-            r"(?i)\b(area|limit|source)\s*[=:]\s*(\S*[^\s,;])", shape.get("description") or ""
-        ):
-            is_number = key.lower() != "source" and re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?", value)
-            table[key.lower()] = json.loads(value) if is_number else value
-        tables.append(table)
+        tables.append(table | _from_description(shape.get("description") or ""))
     return tables
+
+
+def _from_description(text: str) -> dict[str, Any]:
+    """A value runs to the next key, so that `limit=1 200` is refused and not read as 1."""
+    remark, *parts = re.split(r"(?i)\b(area|limit|source)\s*[=:]", text)
+    if re.search(r"(?i)\w\s*=|\b(area|limit)\s+\d", remark):
+        raise ValueError(f"cannot read the description {text!r}. Write it like: area=85 limit=200")
+    table = {}
+    for key, given in zip(map(str.lower, parts[::2]), parts[1::2], strict=True):
+        value = given.strip(" \t\r\n,;")
+        table[key] = (
+            json.loads(value) if key != "source" and re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?", value) else value
+        )
+    return table
 
 
 def _as_shares(corners: list[list[float]], size: Sequence[float]) -> list[list[float]]:

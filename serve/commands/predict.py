@@ -13,7 +13,7 @@ from crowdzoo.serve.interrupts import Interrupts
 from crowdzoo.serve.terminal import printable, say
 from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink
 from crowdzoo.sources import expand, is_stream, name_of
-from crowdzoo.video.addresses import FROZEN_AFTER, is_web_address
+from crowdzoo.video.addresses import FROZEN_AFTER, is_web_address, may_be_camera
 from crowdzoo.zones import read_zones
 
 
@@ -45,7 +45,8 @@ def predict(
     """Count the people in photos, videos and cameras."""
     inputs = list(expand(sources))  # before anything is saved, so that no output is taken for an input
     live = any(
-        isinstance(item, Camera) or (isinstance(item, str) and is_web_address(item)) for item in inputs
+        isinstance(item, Camera) or (isinstance(item, str) and is_web_address(item) and may_be_camera(item))
+        for item in inputs
     )
     video = live or any(isinstance(item, str) and is_stream(item) for item in inputs)
     if heatmap and not save:

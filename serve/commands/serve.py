@@ -1,5 +1,4 @@
 import os
-import re
 from contextlib import closing, nullcontext
 from typing import Annotated
 
@@ -9,7 +8,7 @@ from crowdzoo import Camera, CrowdzooError, list_models, load
 from crowdzoo.errors import require
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.terminal import say
-from crowdzoo.video.addresses import FROZEN_AFTER
+from crowdzoo.video.addresses import FROZEN_AFTER, named_camera
 from crowdzoo.zones import read_zones
 
 
@@ -74,5 +73,4 @@ def serve(
 
 def _camera(text: str, number: int) -> Camera:
     """Visitors see the name, so it is never the address."""
-    named = re.fullmatch(r"([^=:/]+)=(.+)", text)
-    return Camera(named[2], named[1].strip()) if named else Camera(text, f"camera-{number}")
+    return named_camera(text) or Camera(text, f"camera-{number}")

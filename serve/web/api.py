@@ -6,9 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import FastAPI, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from crowdzoo import CrowdzooError, ImageError
 from crowdzoo.serve.web.metrics import Metrics
@@ -56,9 +58,13 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
             )
         except TimeoutError:
             raise HTTPException(408, "The upload took too long") from None
+        except ClientDisconnect:
+            raise HTTPException(400, "The upload was cut short") from None
         except CrowdzooError as error:
             ours = not isinstance(error, ImageError | TooLargeError) and model in (None, *service.models)
-            too_large = isinstance(error, TooLargeError) or "over the limit" in str(error)
+            too_large = isinstance(error, TooLargeError) or str(getattr(error, "reason", "")).count(
+                "over the limit"
+            )
             raise HTTPException(500 if ours else 413 if too_large else 400, str(error)) from None
         finally:
             metrics.held -= 1
@@ -97,6 +103,7 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
             for name, item in latest.items()
         ]
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> dict[str, str]:
         """Needs no token."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -63,6 +64,8 @@ class Guard:
             receive = self._limited(request, receive)
             if request.method == "POST" and path.startswith("/gradio_api/") and path != _UPLOAD:
                 receive = await self._inspected(scope, receive)
+        except ClientDisconnect:
+            return None
         except HTTPException as error:
             app = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
         return await app(scope, receive, send_with_headers)
@@ -129,7 +132,7 @@ class Guard:
         return replay
 
     def _check_file(self, table: dict[str, Any]) -> dict[str, Any]:
-        if table.get("path") and not self._is_upload(str(table["path"])):
+        if table.get("path") is not None and not self._is_upload(str(table["path"])):
             raise HTTPException(400, "Only uploaded files can be counted")
         return table
 

@@ -85,6 +85,8 @@ def build(controls: Controls, folder: Path) -> None:
 
     def no_count(reason: str, model: str, watch: _Watch) -> Any:
         watch.rows.append((watch.now(), None, model))
+        for tracker in watch.trackers.values():
+            tracker.interrupt_all()
         return (
             widgets.cards_row([widgets.card("No count", reason.capitalize(), alert=True)]),
             None,

@@ -1,5 +1,6 @@
 """A video is counted on request, into annotated videos, a chart and files to download."""
 
+import html
 import json
 import math
 from contextlib import closing
@@ -100,7 +101,10 @@ def _frames(path: str, every: int) -> Any:
     """Under the visitor's name for the video, so that nothing gives away a path of the server's."""
     for number, frame in enumerate(read_file(path, every, name=Path(path).name)):
         if isinstance(frame, ImageError):
-            raise frame
+            if number == 0:
+                raise frame
+            gr.Warning(html.escape(f"{frame}."), None, title="Only a part could be counted")
+            return
         if number > 2 * _MOST_COUNTED:
             raise CrowdzooError("This video is far longer than it says. Use crowdzoo predict for it")
         yield frame

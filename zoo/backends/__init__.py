@@ -42,7 +42,7 @@ def open_backend(model: StoredModel, backend: str, device: str, precision: str) 
             logging.getLogger(__name__).warning("%s\nCounting on the CPU instead.", error)
     if backend == "auto":
         runtimes = installed_onnx_backends()
-        backend = runtimes[0] if runtimes and (precision == "int8" or model.onnx) else "torch"
+        backend = runtimes[0] if runtimes and _has_graph(model, precision) else "torch"
     return _open(model, backend, "cpu", precision)
 
 
@@ -55,6 +55,11 @@ def read_onnx_config(file: Path) -> str:
     if METADATA_KEY not in metadata:
         raise CrowdzooError(f"{file} was not exported by crowdzoo: it carries no config")
     return str(metadata[METADATA_KEY])
+
+
+def _has_graph(model: StoredModel, precision: str) -> bool:
+    """Looking for a file downloads it, so the float graph is left alone where int8 may be run."""
+    return precision == "int8" or "int8" in model.config.precisions or model.onnx is not None
 
 
 def _gpu_is_meant(backend: str) -> bool:

@@ -9,8 +9,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from crowdzoo.errors import CrowdzooError
 
-BATCH = 4
 LANES = 3
+_SMALL_NETWORK_BYTES = 20_000_000
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 _NO_DEVICE = 100
 
@@ -54,6 +54,11 @@ def find(device: str = "auto") -> Card:
     driver.cuDeviceGetName(name, len(name), handle)
     capability = ".".join(str(ask("cuDeviceGetAttribute", part, handle)) for part in _CAPABILITY_ATTRIBUTES)
     return Card(number, name.value.decode(), capability, ask("cuDriverGetVersion"))
+
+
+def batch_and_lanes(weight_bytes: int) -> tuple[int, int]:
+    """A large network fills a GPU with one image, and would fill its memory with twelve."""
+    return (4, LANES) if weight_bytes < _SMALL_NETWORK_BYTES else (1, 2)
 
 
 def is_present() -> bool:

@@ -30,8 +30,6 @@ class OnnxRuntimeBackend(Backend):
 
 
 class CudaBackend(OnnxRuntimeBackend):
-    batch, lanes = gpu.BATCH, gpu.LANES
-
     def __init__(self, file: Path, device: str, precision: str) -> None:
         require("gpu", "onnx", "cuda")
         from crowdzoo.backends.cuda_memory import Memory
@@ -51,6 +49,7 @@ class CudaBackend(OnnxRuntimeBackend):
         session.disable_fallback()
         super().__init__(session, precision)
         self.device = device
+        self.batch, self.lanes = gpu.batch_and_lanes(file.stat().st_size)
         self._staging = gpu.Lanes(lambda: Memory(pinned=True))
 
     def run(self, images: Images) -> Outputs:

@@ -41,10 +41,9 @@ class TorchBackend(Backend):
 
 
 class CudaBackend(TorchBackend):
-    batch, lanes = gpu.BATCH, gpu.LANES
-
     def __init__(self, network: CountingNetwork, device: str, precision: str) -> None:
         super().__init__(network, device, precision)
+        self.batch, self.lanes = gpu.batch_and_lanes(sum(weight.nbytes for weight in network.parameters()))
         self._lanes = gpu.Lanes(lambda: CudaLane(self._infer, torch.device(device)))
 
     @torch.inference_mode()

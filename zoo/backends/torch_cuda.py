@@ -1,7 +1,6 @@
 """PyTorch on a GPU: pinned uploads, a stream per overlapping call, and CUDA graphs for repeated sizes."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from crowdzoo.backends.base import Images, Outputs
 
 Infer = Callable[[Tensor], dict[str, Tensor]]
 
-_REMEMBERED_SHAPES = 4
 _RUNS_BEFORE_CAPTURE = 3  # a folder of mixed sizes would never earn a capture back
 _CAPTURING = threading.Lock()
 
@@ -29,7 +27,9 @@ class CudaLane:
         self._infer, self._device = infer, device
         self._stream = torch.cuda.Stream(device)
         self._stream.wait_stream(torch.cuda.default_stream(device))  # which prepared the weights
-        self._shapes: OrderedDict[tuple[int, ...], int | _Replay] = OrderedDict()
+        self._replay: _Replay | None = None
+        self._last_shape: tuple[int, ...] = ()
+        self._streak = 0
 
     def run(self, images: Images) -> Outputs:
         # PyTorch keeps freed pinned blocks, so asking for one each time costs little.
@@ -48,13 +48,16 @@ class CudaLane:
         return {name: v.numpy().copy() if name == "density" else v.numpy() for name, v in arriving.items()}
 
     def _replay_for(self, shape: tuple[int, ...]) -> _Replay | None:
-        known = self._shapes.pop(shape, 0)
-        if isinstance(known, int):
-            known = known + 1 if known < _RUNS_BEFORE_CAPTURE else self._capture(shape)
-        self._shapes[shape] = known
-        if len(self._shapes) > _REMEMBERED_SHAPES:
-            self._shapes.popitem(last=False)
-        return known if isinstance(known, _Replay) else None
+        self._streak = self._streak + 1 if shape == self._last_shape else 0
+        self._last_shape = shape
+        if self._replay and self._replay.images.shape == shape:
+            return self._replay
+        if self._streak < _RUNS_BEFORE_CAPTURE:
+            return None
+        # One graph at a time: freeing one also frees the cuBLAS workspace of any other on its stream.
+        self._replay = None
+        self._replay = self._capture(shape)
+        return self._replay
 
     def _capture(self, shape: tuple[int, ...]) -> _Replay:
         graph, images = torch.cuda.CUDAGraph(), torch.zeros(shape, dtype=torch.uint8, device=self._device)

@@ -37,7 +37,7 @@ def build_backbone(name: str, *, imagenet: bool) -> tuple[torch.nn.Module, list[
         raise CrowdzooError(f"Could not get the ImageNet weights of {name}: {error}") from error
     finally:
         log.setLevel(level)
-    if "stage" in backbone.feature_info.info[stages[-1]]:
+    if hasattr(backbone, "blocks") and "stage" in backbone.feature_info.info[stages[-1]]:
         # MobileNets and EfficientNets would still run the stages that nothing reads.
         backbone.blocks = backbone.blocks[: backbone.feature_info.get("stage", stages[-1])]
     return backbone, backbone.feature_info.channels()

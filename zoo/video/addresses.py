@@ -16,7 +16,10 @@ SUFFIXES = frozenset(
 )
 FROZEN_AFTER = 6.0
 
-_SECRET_SETTING = re.compile(r"(?i)((?:pass|pwd|pas\b|token|key|auth|secret|sig|credential)[\w-]*=)[^&]*")
+_SECRET_SETTING = re.compile(
+    r"(?i)((?:pass|ps?wd?|token|key|auth|secret|sig|credential)[\w-]*=).*?(?=&|_channel=|_stream=|$)"
+)
+_HOST = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[\w:]+\])(?::\d+)?(?:/|$)"
 
 
 @dataclass(frozen=True)
@@ -60,23 +63,40 @@ def is_video_file(path: str | Path) -> bool:
     return Path(path).suffix.lower() in SUFFIXES
 
 
-def split_login(text: str) -> tuple[str, str, str]:
-    """An address's scheme, its user:password@, and the rest. Mistyped schemes are split too.
+def named_camera(text: str) -> Camera | None:
+    """From NAME=ADDRESS."""
+    named = re.fullmatch(r"([^=:]+)=(.+)", text)
+    if named and not os.path.lexists(text) and (is_camera(named[2]) or is_web_address(named[2])):
+        return Camera(named[2], named[1].strip())
+    return None
 
-    People type passwords unescaped, so the login runs to the last @.
+
+def may_be_camera(address: str) -> bool:
+    """Of an HTTP address, before it is opened."""
+    return not re.search(
+        r"(?i)\.(jpe?g|png|webp|mp4|m4v|mov|mkv|webm|avi)$", address.strip().partition("?")[0]
+    )
+
+
+def split_login(text: str) -> tuple[str, str, str]:
+    """An address's scheme, its user:password@, and the rest. Mistyped addresses are split too.
+
+    People type passwords unescaped, so the login runs to the first @ before a host, or else to the last.
     """
-    start = re.match(r"(?i)\s*([a-z][a-z0-9+]+:/+|[a-z]+//|(?=[^/\\:@\s]{2,}:[^@\s]*@[\w.-]+[:/]))", text)
-    if not start:
-        return "", "", text
-    rest = text[start.end() :]
-    has_login = re.match(r"[^/@]*@|[^/@:]*:(?!\d*/)", rest)  # in host:port/path, an @ is the path's own
-    cut = rest.rfind("@") + 1 if has_login else 0
-    return start[1], rest[:cut], rest[cut:]
+    scheme = re.match(r"(?i)(.*?[a-z]{2}(:/+|//))?", text)
+    assert scheme
+    rest = text[scheme.end() :]
+    has_login = re.match(r"[^/@]*@|[^/@]*:.*@" if scheme[0] else r"[^/\\@:]{2,}:[^\\]*@", rest)
+    if not has_login or re.match(_HOST, rest):
+        return scheme[0], "", rest
+    before_host = re.search(f"@(?={_HOST})", rest)
+    end = before_host.end() if before_host else rest.rfind("@") + 1
+    return scheme[0], rest[:end], rest[end:]
 
 
 def redacted(text: str) -> str:
     """An address without its login and secret settings. A file's name is left alone."""
-    scheme, login, rest = split_login(text)
-    if not (scheme or login) or os.path.lexists(text):
+    if not re.search(r"[:?]|//", text) or os.path.lexists(text):
         return text
+    scheme, _, rest = split_login(text)
     return scheme + _SECRET_SETTING.sub(r"\1***", rest)

@@ -1,6 +1,7 @@
 """Open video with PyAV, and present its frames as pictures."""
 
 import sys
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -18,9 +19,11 @@ _FILE_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dhav,h264,hevc,mjp
 _NETWORK = {
     "protocol_whitelist": "http,https,rtsp,rtsps,rtmp,rtmps,rtp,srtp,tcp,tls,udp,crypto,httpproxy",
     "rtsp_transport": "tcp",  # UDP drops packets, which smears the picture
+    "live_start_index": "-1",  # HLS: the newest segment
     "analyzeduration": "500000",
 }
-_TIMEOUTS = (8.0, 3.0)  # seconds, to open and to read
+_OPEN_SECONDS = 8.0
+_LONGEST_TAINT = 300  # frames; some streams refresh gradually, and never send a key frame
 
 
 class Frame(Picture):
@@ -55,7 +58,32 @@ class Frame(Picture):
         return pixels
 
 
-def open_video(address: str, name: str, *, is_file: bool = False) -> Any:
+class SoundFrames:
+    """Decodes packets, giving None for each frame that is damaged or is built on a damaged one.
+
+    FFmpeg paints over damage, and the smear would be counted as if it were the scene.
+    """
+
+    def __init__(self) -> None:
+        self._has_begun, self._tainted = False, 0
+
+    def of(self, packet: Any) -> Iterator[av.VideoFrame | None]:
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            if self._has_begun:  # a recording or a stream may start between key frames
+                self._tainted = _LONGEST_TAINT
+                yield None
+            return
+        for frame in frames:
+            self._has_begun = True
+            self._tainted = (
+                _LONGEST_TAINT if frame.is_corrupt else 0 if frame.key_frame else max(0, self._tainted - 1)
+            )
+            yield None if self._tainted else frame
+
+
+def open_video(address: str, name: str, *, is_file: bool = False, read_seconds: float = 3.0) -> Any:
     """FFmpeg's errors quote the address, so only their cause is passed on, under `name`."""
     try:
         if is_file:
@@ -63,7 +91,10 @@ def open_video(address: str, name: str, *, is_file: bool = False) -> Any:
             container = av.open(f"file:{address}", container_options=options, metadata_errors="replace")
         elif "://" in address:
             container = av.open(
-                _escaped(address), container_options=_NETWORK, timeout=_TIMEOUTS, metadata_errors="replace"
+                _escaped(address),
+                container_options=_NETWORK,
+                timeout=(_OPEN_SECONDS, read_seconds),
+                metadata_errors="replace",
             )
         else:
             container = _open_webcam(address)
@@ -80,6 +111,10 @@ def open_video(address: str, name: str, *, is_file: bool = False) -> Any:
         container.close()
         reason = "it has no video that can be decoded, or its frames are larger than 8K"
     raise ImageError(name, reason)
+
+
+def is_still(container: Any) -> bool:
+    return container.format.name == "image2" or container.format.name.endswith("_pipe")
 
 
 def cause(error: Exception) -> str:

@@ -3,19 +3,21 @@
 import itertools
 import threading
 import time
-from collections.abc import Generator, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-
-import av
+from typing import Any
 
 from crowdzoo.errors import ImageError
 from crowdzoo.result import Outage
 from crowdzoo.video.addresses import Camera, Feed
-from crowdzoo.video.frames import Frame, cause, open_video
+from crowdzoo.video.frames import Frame, SoundFrames, cause, is_still, open_video
 from crowdzoo.video.health import PictureHealth
 
 _RETRY_SECONDS = 1.0
 _REPEAT_OUTAGE_SECONDS = 5.0
+_SEGMENT_SECONDS = 20.0
 _SILENT_SECONDS = 12.0  # longer than a connection may take; a stream of undecodable packets never times out
 
 
@@ -24,7 +26,15 @@ def watch(
 ) -> Generator[Frame | Outage | ImageError]:
     """Each camera's newest frame in turn, without end. Only if `patient` may none answer at first."""
     changed = threading.Condition()
-    readers = [_Reader(camera, changed, every, frozen_after) for camera in cameras]
+    readers, names = [], Counter[str]()
+    for camera in cameras:  # two addresses may differ in their secrets alone
+        names[camera.name] += 1
+        own = (
+            camera
+            if names[camera.name] == 1
+            else replace(camera, name=f"{camera.name} ({names[camera.name]})")
+        )
+        readers.append(_Reader(own, changed, every, frozen_after))
     try:
         with changed:
             while not patient and not any(reader.has_answered for reader in readers):
@@ -53,10 +63,18 @@ def watch(
             reader.thread.join(0.5)  # one that is waiting on the network ends at its timeout
 
 
+def _packets(container: Any, stream: Any) -> Iterator[Any]:
+    try:
+        yield from container.demux(stream)
+    except av.error.OSError:
+        if not is_still(container):  # a snapshot of no stated length always ends this way
+            raise
+
+
 class _Reader:
     def __init__(self, camera: Camera, changed: threading.Condition, every: int, frozen_after: float) -> None:
         self.newest: Frame | Outage | None = None
-        self.has_answered = False
+        self.has_answered = self._segmented = False
         self.stopping = threading.Event()
         self._camera, self._changed, self._every = camera, changed, every
         self._feed, self._health = Feed(camera.name, live=True), PictureHealth(frozen_after)
@@ -87,32 +105,40 @@ class _Reader:
     def _keep_reading(self) -> None:
         while not self.stopping.is_set():
             try:
-                self._read_connection()
-                reason = "the stream ended"
+                reason = self._read_connection()
             except ImageError as error:
                 reason = error.reason
             except Exception as error:  # whatever it is, the camera must read as out, and be tried again
                 reason = cause(error)
-            self._publish(self._outage("disconnected", reason))
+            if reason:
+                self._publish(self._outage("disconnected", reason))
             self.stopping.wait(_RETRY_SECONDS)
 
-    def _read_connection(self) -> None:
-        with open_video(self._camera.address, self._camera.name) as container:
-            stream = container.streams.best("video")
+    def _read_connection(self) -> str:
+        """Why it ended, or nothing if that was to be expected."""
+        patience = {"read_seconds": _SEGMENT_SECONDS} if self._segmented else {}
+        with open_video(self._camera.address, self._camera.name, **patience) as container:  # type: ignore[arg-type]
+            if container.format.name == "hls" and not self._segmented:
+                self._segmented = True
+                return ""
+            stream, sound, shown = container.streams.best("video"), SoundFrames(), 0
             stream.thread_type = "SLICE"  # frame threads hold frames back
-            for packet in container.demux(stream):
-                if self.stopping.is_set():
-                    return
-                try:
-                    frames = packet.decode()
-                except av.InvalidDataError:
-                    continue
-                for decoded in frames:
-                    now, number, self.has_answered = self._now(), next(self._numbers), True
-                    if fault := self._health.fault(decoded, now):
-                        self._publish(self._outage(fault, f"the picture is {fault}"))
+            for packet in _packets(container, stream):
+                # A segment comes all at once, and is played out a little faster than it was filmed.
+                if self.stopping.wait(
+                    0.9 * float((packet.duration or 0) * packet.time_base) * self._segmented
+                ):
+                    break
+                for decoded in sound.of(packet):
+                    now, number, self.has_answered, shown = self._now(), next(self._numbers), True, shown + 1
+                    fault = "damaged" if decoded is None else self._health.fault(decoded, now)
+                    if fault or decoded is None:
+                        self._publish(self._outage(str(fault), f"the picture is {fault}"))
                     else:
                         self._publish(Frame(decoded, self._feed, number, now, datetime.now(UTC)))
+            return (
+                "" if shown and is_still(container) else "the stream ended"
+            )  # a snapshot is asked for again
 
     def _publish(self, item: Frame | Outage) -> None:
         with self._changed:

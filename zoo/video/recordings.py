@@ -1,18 +1,22 @@
 """Video that has an end: every frame in order, with its own timestamp."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import av
 
 from crowdzoo.errors import ImageError
-from crowdzoo.images import MAX_FILE_BYTES, Picture
-from crowdzoo.video.addresses import Camera, Feed, redacted
-from crowdzoo.video.frames import Frame, cause, open_video
+from crowdzoo.images import Picture
+from crowdzoo.video.addresses import Camera, Feed, may_be_camera, redacted
+from crowdzoo.video.frames import Frame, SoundFrames, cause, is_still, open_video
 
 _MISSING_SECONDS = 1.0  # containers round their stated length
 _WORTH_SEEKING = 10.0  # seconds
+_STILL_PACKETS = 3
+_ENDLESS_BYTES = 2**31 - 1  # some cameras announce a huge length in place of none
 
 
 def read_file(path: str, every: int = 1, name: str | None = None) -> Iterator[Frame | ImageError]:
@@ -35,21 +39,26 @@ def measure(path: str) -> int:
 
 def read_address(address: str, every: int = 1) -> Iterator[Picture | Camera | ImageError]:
     """What an HTTP address turns out to hold: a photo, a recording's frames, or a camera."""
-    name = redacted(address.strip())
+    name, container = redacted(address.strip()), None
     try:
         with open_video(address.strip(), name) as container:
-            is_still = container.format.name == "image2" or container.format.name.endswith("_pipe")
-            if is_still and 0 < container.size <= MAX_FILE_BYTES:
-                yield Picture(b"".join(bytes(packet) for packet in container.demux()), source=name)
-                return
-            if not is_still and container.duration:
+            if is_still(container):
+                packets: list[av.Packet] = []
+                with suppress(av.error.OSError):  # how a body of no stated length ends; Picture notices a cut
+                    packets.extend(islice(container.demux(), _STILL_PACKETS + 1))
+                if len(packets) <= _STILL_PACKETS:  # more would be a camera sending bare JPEGs
+                    yield Picture(b"".join(map(bytes, packets)), source=name)
+                    return
+            elif container.duration or (
+                container.format.name != "hls" and 0 < (container.size or 0) < _ENDLESS_BYTES
+            ):
                 yield from _frames(container, name, every)
                 return
         yield Camera(address)
     except av.FFmpegError as error:
         yield ImageError(name, cause(error))
     except ImageError as error:
-        yield error
+        yield Camera(address) if container is None and may_be_camera(address) else error
 
 
 def spread_frames(path: str, most: int) -> Iterator[Frame]:
@@ -82,7 +91,7 @@ def _frames(container: Any, name: str, every: int) -> Iterator[Frame]:
     stream = container.streams.best("video")
     stream.thread_type = "AUTO"
     feed = Feed(name, rate=float(stream.average_rate or stream.guessed_rate or 25))
-    index = damaged = 0
+    sound, index, damaged = SoundFrames(), 0, 0
     time, offset, reached = -1 / feed.rate, None, 0.0
     try:
         for packet in container.demux():
@@ -90,12 +99,10 @@ def _frames(container: Any, name: str, every: int) -> Iterator[Frame]:
                 reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not stream:
                 continue
-            try:
-                decoded_frames = packet.decode()
-            except av.InvalidDataError:
-                damaged += index > 0  # a recorder's file may start between key frames
-                continue
-            for decoded in decoded_frames:
+            for decoded in sound.of(packet):
+                if decoded is None:
+                    index, damaged = index + 1, damaged + 1
+                    continue
                 following = time + 1 / feed.rate
                 if decoded.time is not None and (
                     offset is None or decoded.time - offset < time - _MISSING_SECONDS
@@ -109,7 +116,9 @@ def _frames(container: Any, name: str, every: int) -> Iterator[Frame]:
     except av.FFmpegError as error:
         raise ImageError(name, f"could not be read past {max(time, 0):.1f} s ({cause(error)})") from None
     length = (container.duration or 0) / av.time_base
-    if index == 0:
+    if container.format.name == "avi":  # FFmpeg shortens its duration to fit the file
+        length = max(length, float(stream.frames * stream.time_base))
+    if index == damaged:
         raise ImageError(name, "no frame of it could be decoded")
     if max(reached, time + 1 / feed.rate) < length - max(_MISSING_SECONDS, 2 / feed.rate):
         raise ImageError(name, f"truncated: it ends at {time:.1f} s of {length:.1f}")

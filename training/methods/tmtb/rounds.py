@@ -5,6 +5,7 @@ Everything passes through one folder, which is also the cache that a resumed run
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import asdict
@@ -32,6 +33,16 @@ class InpaintingRounds:
     def __init__(self, settings: InpaintingSettings, workplace: Workplace) -> None:
         self._settings, self._workplace = settings, workplace
         self._folder = workplace.folder / f"inpainted-{settings.kind}"
+        # A run that never reached a checkpoint may be started over with other images.
+        owner, images = (
+            self._folder / "images.txt",
+            f"{workplace.selection.fingerprint()} {workplace.recipe.data.max_side}",
+        )
+        if workplace.is_main:
+            if owner.exists() and owner.read_text() != images:
+                shutil.rmtree(self._folder)
+            self._folder.mkdir(exist_ok=True)
+            write_atomically(owner, images.encode())
         self._workers: list[subprocess.Popen[bytes]] = []
         self._started = -1
 
@@ -53,7 +64,6 @@ class InpaintingRounds:
 
     def _start(self, number: int, student: CountingNetwork) -> None:
         self.close()
-        self._folder.mkdir(exist_ok=True)
         workplace, weights = self._workplace, student.state_dict()
         write_atomically(
             self._folder / STUDENT_FILE, save({name: t.contiguous() for name, t in weights.items()})

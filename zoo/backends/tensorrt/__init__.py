@@ -1,7 +1,6 @@
 """TensorRT: a user's engine file, or an engine that is built from a model's graph and cached."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,19 +20,15 @@ def open_model(model: StoredModel, device: str, precision: str) -> Backend:
     return open_engine(model.engine or cached_engine(model, precision, card), card)
 
 
-def open_engine(file: Path, card: gpu.Card, *, check: bool = True) -> Backend:
-    """With `check`, it must answer the probe picture as the CPU did. That also serves to warm it up."""
+def open_engine(file: Path, card: gpu.Card) -> Backend:
+    """It must answer the probe picture as the CPU did. That also serves to warm it up."""
     header = read_header(file)
     require_fit(header, card, file)
     require("gpu", "cuda")
     from crowdzoo.backends.tensorrt.runner import TensorRtBackend
 
     backend: Backend = TensorRtBackend(file.read_bytes(), header, card)
-    probed = FixedShape(backend, header.config.export.batch or 1)
-    if check:
-        require_agreement(probed, header.config, header.cpu_answer)
-    else:
-        probe(probed, header.config)
+    require_agreement(FixedShape(backend, header.config.export.batch or 1), header.config, header.cpu_answer)
     return backend
 
 
@@ -57,14 +52,17 @@ def require_fit(header: EngineHeader, card: gpu.Card, file: Path) -> None:
 def cached_engine(model: StoredModel, precision: str, card: gpu.Card) -> Path:
     """Its name follows from all that an engine is tied to, so a change of GPU or version builds a new one."""
     require("gpu", "onnx")
-    from crowdzoo.backends.half import graph_for_gpu
+    from crowdzoo.backends.half import graph_for_gpu, read_graph
 
     source, package = model.require_onnx(precision), choose_package(card)
     version = import_package(package)[0].__version__
     file = cache_file(source, ".engine", precision, package, version, SYSTEM, card.kind, model.config.tile)
-    with suppress(CrowdzooError, OSError):
-        read_header(file)
+    if file.is_file() and cache_file(file, ".whole").exists():
         return file
+    if precision == "int8" and any(
+        t.data_type == t.UINT8 for t in read_graph(source.read_bytes(), source).graph.initializer
+    ):
+        raise CrowdzooError(f"{model.name} has the int8 form for CPUs. For a GPU, export it again with --trt")
     logging.getLogger(__name__).warning(
         "Building a TensorRT engine for %s. This happens once, and can take minutes.", model.config.name
     )
@@ -76,6 +74,7 @@ def cached_engine(model: StoredModel, precision: str, card: gpu.Card) -> Path:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, plan)
+        cache_file(file, ".whole").touch()  # named by the content, so that damage shows
     except OSError as error:
         raise CrowdzooError(
             f"Could not keep the engine in {file.parent}: {error.strerror}. Set CROWDZOO_HOME."

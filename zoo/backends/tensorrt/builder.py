@@ -18,7 +18,6 @@ from crowdzoo.files import write_atomically
 SYSTEM = f"{platform.system()} {platform.machine()}"
 _USUAL_SIZE = (1080, 1920)
 _SMALLEST_MAX_SIDE = 2048
-_BATCHED_WEIGHT_BYTES = 20_000_000  # a larger network fills a GPU with one image, and its memory with four
 
 
 def choose_package(card: gpu.Card | None) -> str:
@@ -70,7 +69,7 @@ def build_engine(
         trt.__version__,
         SYSTEM,
         card.kind if card and package == "tensorrt" else "",
-        form.batch or (gpu.BATCH if len(graph) < _BATCHED_WEIGHT_BYTES else 1),
+        form.batch or gpu.batch_and_lanes(len(graph))[0],
         max(form.size or (config.tile, _SMALLEST_MAX_SIDE)),
         cpu_answer,
     )

@@ -16,11 +16,11 @@ _UP, _DOWN = cuda.cudaMemcpyKind.cudaMemcpyHostToDevice, cuda.cudaMemcpyKind.cud
 
 class TensorRtBackend(Backend):
     name = "tensorrt"
-    lanes = gpu.LANES
 
     def __init__(self, plan: bytes, header: EngineHeader, card: gpu.Card) -> None:
         self.device, self.precision = card.device, header.config.export.precision
         self.batch, self.max_side = header.max_batch, header.max_side
+        self.lanes = gpu.batch_and_lanes(len(plan))[1]
         self._number = card.number
         trt, logger = import_package(header.package)
         checked(cuda.cudaSetDevice(card.number))

@@ -6,6 +6,9 @@ An image's sequence is its lines end to end, and it stays folded that way: (plac
 channel). All lines can then be scanned at once and joined afterwards, in height + width steps.
 """
 
+import functools
+import logging
+
 import torch
 from torch import Tensor
 
@@ -32,8 +35,29 @@ def selective_scan(u: Tensor, delta: Tensor, rate: Tensor, b: Tensor, c: Tensor,
     if torch.onnx.is_in_onnx_export():  # a placeholder, which `standard.expand_scans` fills in
         name = f"{ONNX_DOMAIN}::{ONNX_OPERATORS[reverse]}"
         return torch.onnx.ops.symbolic(name, inputs, dtype=torch.float32, shape=u.shape, version=1)
-    if u.is_cuda and is_installed("triton"):
+    if u.is_cuda and _triton_works(u.device):
         from crowdzoo.nets.scan.fused import FusedScan
 
         return FusedScan.apply(*inputs, reverse)
     return ParallelScan.apply(*inputs, reverse)
+
+
+@functools.cache
+def _triton_works(device: torch.device) -> bool:
+    """It needs a C compiler at first use, which slim containers lack. It must also be right."""
+    if not is_installed("triton"):
+        return False
+    u = torch.linspace(0.1, 1, 9 * 11 * 16, device=device).view(9, 1, 11, 16)
+    inputs = u, u / 10, -u[0, 0, 0], u[..., :1], u[..., 1:2], True
+    try:
+        from crowdzoo.nets.scan.fused import FusedScan
+
+        torch.testing.assert_close(
+            FusedScan.apply(*inputs), ParallelScan.apply(*inputs), rtol=1e-3, atol=1e-5
+        )
+    except Exception as error:  # Triton's, the compiler's and the comparison's share no base
+        logging.getLogger(__name__).warning(
+            "Using the slower scan, since Triton's does not work here: %s", error
+        )
+        return False
+    return True
