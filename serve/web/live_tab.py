@@ -63,21 +63,25 @@ def build(controls: Controls, folder: Path) -> None:
     )
     counts = gr.HTML(_HINT, padding=False, elem_id="live-counts")
     with gr.Row():
-        webcam: Any = gr.Image(
-            label="Your webcam",
-            sources=["webcam"],
-            streaming=True,
-            webcam_options=gr.WebcamOptions(mirror=False),
-            elem_id="webcam",
-            **FRAME,
-        )
-        marked = gr.Image(label="Result", elem_id="live-result", **CLICKABLE)
-        other = gr.Image(label="Compared", visible=False, **CLICKABLE | FRAME)
+        # The columns are shown and hidden: an update would rebuild an image, without the changes below.
+        with gr.Column(min_width=260) as own_camera:
+            webcam: Any = gr.Image(
+                label="Your webcam",
+                sources=["webcam"],
+                streaming=True,
+                webcam_options=gr.WebcamOptions(mirror=False),
+                elem_id="webcam",
+                **FRAME,
+            )
+        with gr.Column(min_width=260):
+            marked = gr.Image(label="Result", elem_id="live-result", **CLICKABLE)
+        with gr.Column(min_width=260, visible=False) as compared_column:
+            other = gr.Image(label="Compared", **CLICKABLE | FRAME)
     # Frames stay in memory, both ways.
     webcam.preprocess = lambda payload: payload and base64.b64decode((payload.url or "").partition(",")[2])
     for image in (marked, other):
         image.postprocess = _inline  # type: ignore[method-assign, assignment]
-    controls.show_when_comparing(other)
+    controls.show_when_comparing(compared_column)
     sketch, _ = widgets.zone_editor(marked)
     chart = widgets.count_chart()
     prepare, table = gr.Button("Save the counts so far"), gr.File(label="Counts", visible=False)
@@ -118,8 +122,8 @@ def build(controls: Controls, folder: Path) -> None:
         )
 
     @widgets.in_plain_words
-    def from_webcam(content: bytes | None, *choices: Any) -> Any:
-        if not content:
+    def from_webcam(content: bytes | None, source_name: str, *choices: Any) -> Any:
+        if not content or source_name != _WEBCAM:  # a hidden webcam goes on sending
             return gr.skip()
         picture, watch = open_upload(content, "webcam"), choices[-1]
         if is_blank(picture.pixels(0.25)[..., 1]):
@@ -150,10 +154,15 @@ def build(controls: Controls, folder: Path) -> None:
 
     choices, outputs = [*controls.inputs, sketch, watching], [counts, marked, other, chart]
     webcam.stream(
-        from_webcam, [webcam, *choices], outputs, stream_every=_SECONDS_APART, concurrency_limit=8, **QUIET
+        from_webcam,
+        [webcam, source, *choices],
+        outputs,
+        stream_every=_SECONDS_APART,
+        concurrency_limit=8,
+        **QUIET,
     )
     timer.tick(from_camera, [source, *choices], outputs, concurrency_limit=4, **QUIET)
-    source.change(switch, source, [webcam, timer, watching, *outputs[:3]], **QUIET)
+    source.change(switch, source, [own_camera, timer, watching, *outputs[:3]], **QUIET)
     prepare.click(save, watching, table, **QUIET)
 
 

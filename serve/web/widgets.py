@@ -152,7 +152,6 @@ def count_chart() -> gr.LinePlot:
         color="Model",
         color_title="",
         label="Count over time",
-        height=240,
         y_lim=[0, None],
         visible=False,
     )
@@ -160,8 +159,11 @@ def count_chart() -> gr.LinePlot:
 
 def chart_of(rows: Iterable[tuple[float, float | None, str]]) -> Any:
     table = pd.DataFrame(list(rows), columns=["Seconds", "People", "Model"])
+    top = 1 + 1.15 * float(table["People"].astype(float).fillna(0).max())
     colours = dict(zip(table["Model"].unique(), ("#f43f5e", "#0284c7"), strict=False))
-    return gr.LinePlot(table, x="Seconds", y="People", color="Model", color_map=colours, visible=True)
+    return gr.LinePlot(
+        table, x="Seconds", y="People", color="Model", color_map=colours, y_lim=[0, top], visible=True
+    )
 
 
 def new_folder(parent: Path) -> Path:

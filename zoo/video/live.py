@@ -9,6 +9,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+import av
+
 from crowdzoo.errors import ImageError
 from crowdzoo.result import Outage
 from crowdzoo.video.addresses import Camera, Feed
