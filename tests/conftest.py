@@ -12,6 +12,7 @@ from videos import WebCamera
 from crowdzoo.scenes import draw_scene
 from crowdzoo.serve.cli import main
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the test processes share the cores
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

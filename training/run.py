@@ -29,6 +29,7 @@ from crowdzoo.training.methods import find_method
 from crowdzoo.training.methods.base import Workplace
 from crowdzoo.training.processes import Processes, join_processes
 from crowdzoo.training.recipe import Recipe, load_recipe
+from crowdzoo.training.record import training_record
 
 Say = Callable[[str], object]
 
@@ -206,7 +207,8 @@ class _Training:
             raise DivergedError(f"Training diverged: {error.reason}.") from error
 
     def _write_model(self, network: CountingNetwork, loop: Loop, changes: list[str]) -> None:
-        config = replace(self._config(network), training=self._record(loop) | {"changes": changes})
+        record = training_record(self._recipe, self._selection, loop, self._processes, self._start)
+        config = replace(self._config(network), training=record | {"changes": changes})
         departures = self._departures(loop, changes)
         if departures:
             config = replace(config, description=f"The recipe {self._recipe.name}, but {departures}.")
@@ -242,29 +244,6 @@ class _Training:
         if loop.state.step < loop.total_steps:
             found.append(f"cut short at step {loop.state.step} of {loop.total_steps}")
         return "; ".join(found)
-
-    def _record(self, loop: Loop) -> dict[str, Any]:
-        recipe, state, device = self._recipe, loop.state, self._processes.device
-        backbone = loop.method.network.architecture()["backbone"]
-        weights = f"ImageNet weights ({backbone})" if recipe.model.imagenet else "random weights"
-        if recipe.model.shared_layers_from:
-            weights = f"{Path(recipe.model.shared_layers_from).name}, in the layers that they share"
-        processor = f"CPU, threads: {torch.get_num_threads()}"
-        data = self._selection.record()
-        semi_supervised = bool(self._selection.unlabelled) and loop.method.uses_unlabelled
-        return {
-            "method": loop.method.describe(semi_supervised),
-            "started_from": self._start.config.name if self._start else weights,
-            "data": data if semi_supervised else data | {"unlabelled": {}},
-            "steps": state.step,
-            "planned_steps": loop.total_steps,
-            "kept_step": state.best_step or state.step,
-            "minutes": round(state.seconds / 60, 1),
-            "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else processor,
-            "processes": self._processes.count,
-            "precision": loop.precision,
-            "recipe": asdict(recipe),
-        }
 
     def _install(self, departures: str) -> None:
         name, recipe = self._run.name, self._recipe.name
