@@ -69,10 +69,12 @@ def frames_a_second(model, image):
 
 def published_p2pnet(device):
     width, height = (1430, 910) if device.type == "cuda" else (160, 112)
-    image, network = np.asarray(draw_scene(width // 8, width, height)[0]), build_network({"family": "p2pnet"}).eval()
-    network.head.classification[-1].bias.data[0::2] += (
-        5  # random weights would find a head on half of the anchors
+    image, network = (
+        np.asarray(draw_scene(width // 8, width, height)[0]),
+        build_network({"family": "p2pnet"}).eval(),
     )
+    # Random weights would find a head on half of the anchors.
+    network.head.classification[-1].bias.data[0::2] += 5
     with tempfile.TemporaryDirectory() as scratch:
         stored = write_folder(
             Path(scratch), network, ModelConfig("p2pnet", network.architecture(), tile=2048)
