@@ -30,6 +30,7 @@ SMALL = [
     "model.imagenet=false",
     "crops.size=64",
     "crops.images=2",
+    "crops.unlabelled_images=2",
     "data.drawn_share=0",
     "schedule.validations=2",
 ]
