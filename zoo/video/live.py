@@ -20,6 +20,7 @@ from crowdzoo.video.health import PictureHealth
 _RETRY_SECONDS = 1.0
 _REPEAT_OUTAGE_SECONDS = 5.0
 _SEGMENT_SECONDS = 20.0
+_WAITED_SECONDS, _CATCH_UP_SECONDS = 0.01, 1.0
 _SILENT_SECONDS = 12.0  # longer than a connection may take; a stream of undecodable packets never times out
 
 
@@ -65,9 +66,16 @@ def watch(
             reader.thread.join(0.5)  # one that is waiting on the network ends at its timeout
 
 
-def _packets(container: Any, stream: Any) -> Iterator[Any]:
+def _packets(container: Any, stream: Any) -> Iterator[tuple[Any, bool]]:
+    """Each packet, and whether it is fresh. Those that piled up while FFmpeg studied the stream are not."""
+    fresh = container.format.name == "hls" or is_still(container)
+    opened = asked = time.monotonic()
     try:
-        yield from container.demux(stream)
+        for packet in container.demux(stream):
+            now = time.monotonic()
+            fresh = fresh or now - asked > _WAITED_SECONDS or now - opened > _CATCH_UP_SECONDS
+            yield packet, fresh
+            asked = time.monotonic()
     except av.error.OSError:
         if not is_still(container):  # a snapshot of no stated length always ends this way
             raise
@@ -125,13 +133,15 @@ class _Reader:
                 return ""
             stream, sound, shown = container.streams.best("video"), SoundFrames(), 0
             stream.thread_type = "SLICE"  # frame threads hold frames back
-            for packet in _packets(container, stream):
+            for packet, fresh in _packets(container, stream):
                 # A segment comes all at once, and is played out a little faster than it was filmed.
                 if self.stopping.wait(
                     0.9 * float((packet.duration or 0) * packet.time_base) * self._segmented
                 ):
                     break
                 for decoded in sound.of(packet):
+                    if not fresh:
+                        continue
                     now, number, self.has_answered, shown = self._now(), next(self._numbers), True, shown + 1
                     fault = "damaged" if decoded is None else self._health.fault(decoded, now)
                     if fault or decoded is None:
