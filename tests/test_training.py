@@ -211,7 +211,13 @@ def test_two_processes_train_one_model(cli, data):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
-    options = train("schedule.steps=0", "schedule.epochs=3", "method.burn_in=0", "crops.images=1")
+    options = train(
+        "schedule.steps=0",
+        "schedule.epochs=3",
+        "method.burn_in=0",
+        "crops.images=1",
+        "crops.unlabelled_images=1",
+    )
     environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
     command = [*launch, "--master-addr=127.0.0.1", "worker.py", *options, "--device=cpu"]
     subprocess.run(command, check=True, env=environment)
