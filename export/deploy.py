@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -82,7 +83,11 @@ class _Exporter:
     def __init__(self, source: StoredModel, pictures: CountedPictures, *, symmetric: bool, say: Say) -> None:
         self._source, self._pictures, self._symmetric, self._say = source, pictures, symmetric, say
         self._file = source.require_onnx()
-        self._exact = Model(source.config, open_backend(source, "auto", "cpu", "fp32"))
+
+    @cached_property
+    def _exact(self) -> Model:
+        """Loading takes seconds for a large network, and a plain float32 export compares nothing with it."""
+        return Model(self._source.config, open_backend(self._source, "auto", "cpu", "fp32"))
 
     def write_onnx(self, form: ExportForm) -> StoredModel:
         if form == ExportForm():

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ _NO_PLAIN_HTTP = {"http_proxy": "none://none", "no_proxy": "localhost,127.0.0.1"
 
 def count_on_ray(
     sources: Sequence[Any], loading: dict[str, Any], streaming: dict[str, Any]
-) -> Iterator[dict[str, Any] | ImageError]:
+) -> Generator[dict[str, Any] | ImageError]:
     """Each result's `to_dict()`. `loading` and `streaming` are the options of `load` and of `Model.stream`.
 
     It joins the cluster in RAY_ADDRESS, or else starts one here. Every node must see the same paths.

@@ -94,16 +94,8 @@ class Model:
             if cameras:
                 from crowdzoo.video.live import watch
 
-                # One at a time: reading ahead would only make a frame older.
-                with closing(
-                    watch(cameras, every=every, frozen_after=frozen_after, patient=wait_for_cameras)
-                ) as items:
-                    for item in items:
-                        yield (
-                            _attempt(self.predict, item, scale=scales.of(item))
-                            if isinstance(item, Picture)
-                            else item
-                        )
+                frames = watch(cameras, every=every, frozen_after=frozen_after, patient=wait_for_cameras)
+                yield from self._count_newest(frames, scales)
 
         with closing(outcomes()) as counted:
             for outcome in counted:
@@ -132,6 +124,17 @@ class Model:
         return chain.from_iterable(
             ahead(finish, groups, backend.lanes) if backend.lanes > 1 else map(finish, groups)
         )
+
+    def _count_newest(
+        self, items: Generator[Any], scales: SceneScales
+    ) -> Generator[Result | Outage | ImageError]:
+        """One at a time: reading ahead would only make a frame older."""
+        with closing(items):
+            for item in items:
+                if isinstance(item, Picture):
+                    yield _attempt(self.predict, item, scale=scales.of(item))
+                else:
+                    yield item
 
     def _prepare(self, image: ImageInput | Picture | ImageError, scale: float | None) -> _Prepared:
         if isinstance(image, ImageError):

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from crowdzoo import Camera, CrowdzooError, ImageError, Outage, Result, load
+from crowdzoo.cluster import count_on_ray
 from crowdzoo.progress import print_above, progress_bar
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.interrupts import Interrupts
@@ -80,10 +81,10 @@ def predict(
             say(f"error: {printable(str(error))}")
             bar.update()
 
-        items = (
+        items: Generator[Any] = (
             counter.stream(inputs, on_error=report, **streaming)
             if counter
-            else _on_ray(inputs, loading, streaming)
+            else count_on_ray(inputs, loading, streaming)
         )
         for item in outputs.enter_context(closing(items)):
             if isinstance(item, ImageError):
@@ -107,12 +108,6 @@ def predict(
         say(f"{failed} of {len(inputs)} inputs could not be counted.")
     if failed or (alerts and alerts.undelivered):
         raise typer.Exit(1)
-
-
-def _on_ray(inputs: list[Any], loading: dict[str, Any], streaming: dict[str, Any]) -> Generator[Any]:
-    from crowdzoo.cluster import count_on_ray
-
-    yield from count_on_ray(inputs, loading, streaming)
 
 
 def _as_text(row: dict[str, Any]) -> str:

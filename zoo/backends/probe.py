@@ -59,9 +59,7 @@ def check_first_use(model: StoredModel, backend: Backend, card: gpu.Card) -> Non
     )
     if stamp.exists():
         return
-    on_cpu = open_backend(
-        model, backend.name, "cpu", "auto" if model.config.export.precision != "fp32" else "fp32"
-    )
+    on_cpu = open_backend(model, backend.name, "cpu", model.config.export.precision)
     require_agreement(backend, model.config, probe(on_cpu, model.config))
     with suppress(OSError):  # with a read-only home, it is checked each time
         stamp.parent.mkdir(parents=True, exist_ok=True)

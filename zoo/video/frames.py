@@ -23,6 +23,7 @@ _NETWORK = {
     "analyzeduration": "500000",
 }
 _OPEN_SECONDS = 8.0
+READ_SECONDS = 3.0
 _LONGEST_TAINT = 300  # frames; some streams refresh gradually, and never send a key frame
 
 
@@ -38,7 +39,7 @@ class Frame(Picture):
     ) -> None:
         self.source, self.feed, self.frame, self.time, self.clock = feed.source, feed, index, time, clock
         self._decoded, self._turns = decoded, round(decoded.rotation / 90) % 4
-        self.width, self.height = (decoded.width, decoded.height)[:: -1 if self._turns % 2 else 1]
+        self.width, self.height = (decoded.width, decoded.height)[:: -1 if self.is_turned else 1]
         self._last: tuple[float, Pixels] | None = None
 
     @property
@@ -83,7 +84,7 @@ class SoundFrames:
             yield None if self._tainted else frame
 
 
-def open_video(address: str, name: str, *, is_file: bool = False, read_seconds: float = 3.0) -> Any:
+def open_video(address: str, name: str, *, is_file: bool = False, read_seconds: float = READ_SECONDS) -> Any:
     """FFmpeg's errors quote the address, so only their cause is passed on, under `name`."""
     try:
         if is_file:

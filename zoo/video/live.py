@@ -14,7 +14,7 @@ import av
 from crowdzoo.errors import ImageError
 from crowdzoo.result import Outage
 from crowdzoo.video.addresses import Camera, Feed
-from crowdzoo.video.frames import Frame, SoundFrames, cause, is_still, open_video
+from crowdzoo.video.frames import READ_SECONDS, Frame, SoundFrames, cause, is_still, open_video
 from crowdzoo.video.health import PictureHealth
 
 _RETRY_SECONDS = 1.0
@@ -126,8 +126,8 @@ class _Reader:
 
     def _read_connection(self) -> str:
         """Why it ended, or nothing if that was to be expected."""
-        patience = {"read_seconds": _SEGMENT_SECONDS} if self._segmented else {}
-        with open_video(self._camera.address, self._camera.name, **patience) as container:  # type: ignore[arg-type]
+        patience = _SEGMENT_SECONDS if self._segmented else READ_SECONDS
+        with open_video(self._camera.address, self._camera.name, read_seconds=patience) as container:
             if container.format.name == "hls" and not self._segmented:
                 self._segmented = True
                 return ""

@@ -119,9 +119,8 @@ class ConsistentPoint(Method):
     def _unlabelled_loss(self, students: list[P2PNet], images: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         settings = self.settings
         view = recolour(images, settings.student_colour, settings.student_colour / 2, step.rng)
-        answers = [
-            _propose(student, view.flip(2) if settings.student_mirror else view, step) for student in students
-        ]
+        view = view.flip(2) if settings.student_mirror else view
+        answers = [_propose(student, view, step) for student in students]
         total = torch.zeros((), device=images.device)
         with torch.no_grad():
             teachers = answers[::-1] if self._crossed else [_propose(self.partner.eval(), images, step)]

@@ -59,6 +59,17 @@ def _locate(
 
 
 @triton.jit
+def _inputs(
+    u_at: tl.tensor, delta_at: tl.tensor, b_at: tl.tensor, c_at: tl.tensor,
+    row: tl.tensor, exists: tl.tensor, cell: tl.tensor, is_cell: tl.tensor,
+) -> tl.tensor:  # fmt: skip
+    """A chunk's u, delta, b and c. Steps past the end read as 0, which leaves the state as it is."""
+    u, delta = tl.load(u_at + cell, is_cell, 0.0), tl.load(delta_at + cell, is_cell, 0.0)
+    b, c = tl.load(b_at + row, exists, 0.0)[:, None], tl.load(c_at + row, exists, 0.0)[:, None]
+    return u, delta, b, c
+
+
+@triton.jit
 def _states(decay: tl.tensor, added: tl.tensor, entering: tl.tensor) -> tl.tensor:
     kept, within = tl.associative_scan((decay, added), 0, _then)
     return within + kept * entering[None, :]
@@ -83,8 +94,7 @@ def forward_kernel(
     for chunk in range(chunks):
         row, exists = _locate(chunk * CHUNK + tl.arange(0, CHUNK), places, batch, lines, REVERSE)
         cell, is_cell = row[:, None] * channels + channel[None, :], exists[:, None] & is_channel[None, :]
-        u, delta = tl.load(u_at + cell, is_cell, 0.0), tl.load(delta_at + cell, is_cell, 0.0)
-        b, c = tl.load(b_at + row, exists, 0.0)[:, None], tl.load(c_at + row, exists, 0.0)[:, None]
+        u, delta, b, c = _inputs(u_at, delta_at, b_at, c_at, row, exists, cell, is_cell)
         tl.store(entering_at + (tl.program_id(0) * chunks + chunk) * channels + channel, state, is_channel)
         states = _states(tl.exp(delta * rate), delta * b * u, state)
         tl.store(y_at + cell, c * states, is_cell)
@@ -110,8 +120,7 @@ def backward_kernel(
         step = chunk * CHUNK + tl.arange(0, CHUNK)
         row, exists = _locate(step, places, batch, lines, REVERSE)
         cell, is_cell = row[:, None] * channels + channel[None, :], exists[:, None] & is_channel[None, :]
-        u, delta = tl.load(u_at + cell, is_cell, 0.0), tl.load(delta_at + cell, is_cell, 0.0)
-        b, c = tl.load(b_at + row, exists, 0.0)[:, None], tl.load(c_at + row, exists, 0.0)[:, None]
+        u, delta, b, c = _inputs(u_at, delta_at, b_at, c_at, row, exists, cell, is_cell)
         gradient = tl.load(gradient_at + cell, is_cell, 0.0)
         entering = tl.load(
             entering_at + (tl.program_id(0) * chunks + chunk) * channels + channel, is_channel, 0.0
