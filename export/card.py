@@ -82,13 +82,13 @@ def _training(record: dict[str, Any]) -> list[str]:
             else []
         )
     data, recipe = record["data"], record["recipe"]
-    drawn = recipe["data"]["drawn_share"]
+    drawn = recipe["data"]["drawn_share"] + recipe["data"].get("clutter_share", 0)
     rows = [
         ["Method", record["method"]],
         ["Started from", record["started_from"]],
         ["Labelled images", f"{_counts(data['labelled'])}; {data['heads']:,} heads"],
         ["Labelled images chosen by", data.get("labelled_by")],
-        ["Drawn scenes", f"{drawn:.0%} of the labelled crops, from crowdzoo.scenes" if drawn else None],
+        ["Pictures drawn by crowdzoo", f"{drawn:.1%} of the labelled crops" if drawn else None],
         ["Unlabelled images", _counts(data["unlabelled"])],
         ["Held out for validation", _counts(data["validation"])],
         ["Left out as copies of test images", ", ".join(data["left_out"])],

@@ -125,6 +125,8 @@ def _compare(
     true = np.array([np.nan if count is None else count for _, count in pictures], float)
     labelled, share = np.isfinite(true).sum(), _ALLOWED_DRIFT.get(precision, 0)
     error, exact_error = (np.nansum(np.abs(own - true)) for own in (counts, exact))
+    # int8 is asked for and calibrated, so only a worse MAE counts against it.
+    moved = error - exact_error if precision == "int8" else abs(error - exact_error)
     return {
         "images": len(pictures),
         "total_count": sum(counts),
@@ -133,7 +135,7 @@ def _compare(
         "fp32_mae": round(float(exact_error / labelled), 3) if labelled else None,
         "holds": bool(
             abs(sum(counts) - sum(exact)) <= max(share * sum(exact), _ROUNDING_HEADS)
-            and error - exact_error <= max(share * exact_error, _ROUNDING_HEADS)
+            and moved <= max(share * exact_error, _ROUNDING_HEADS)
         ),
     }
 

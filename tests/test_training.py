@@ -1,7 +1,6 @@
 import json
 import os
 import random
-import shutil
 import signal
 import socket
 import subprocess
@@ -9,22 +8,15 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 import scipy.io
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 import crowdzoo
 from crowdzoo.catalogue import PAPER_MODELS, find_model
 from crowdzoo.scenes import draw_scene
-from crowdzoo.training.data.crops import CropSampler
-from crowdzoo.training.data.dataset import find_dataset
-from crowdzoo.training.data.selection import select
-from crowdzoo.training.data.store import ImageStore
-from crowdzoo.training.recipe import CropSettings, DataSettings, load_recipe
+from crowdzoo.training.recipe import load_recipe
 
 SMALL = [
     "model.imagenet=false",
@@ -56,42 +48,6 @@ def assert_same_weights(first, second):
 def data(cli, write_scenes):
     write_scenes(Path("set"), 6)
     write_scenes(Path("set/more"), 3, labelled=False, seed=100)
-
-
-@given(st.integers(0, 10**6), st.integers(40, 200), st.integers(40, 200))
-def test_heads_stay_on_their_pixels_in_a_crop(tmp_path_factory, seed, width, height):
-    rng = np.random.default_rng(seed)
-    heads = rng.random((30, 2)).astype(np.float32) * np.float32([width, height])
-    rows, columns = np.indices((height, width))
-    coordinates = np.dstack([columns, rows, rows]).astype(np.uint8)
-    store = ImageStore([(coordinates, heads)], torch.device("cpu"), tmp_path_factory.getbasetemp())
-    settings = CropSettings(size=64, images=2, per_image=2, wide_share=0.5, around_head_share=0.5)
-    images, found, _ = CropSampler(store, settings, torch.device("cpu"), 0).draw(0, rng)
-    x, y = found.points.clamp(max=63.9).long().T
-    for seen in images[found.crop, y, x, :2].numpy() + 0.5:
-        assert np.abs(heads - seen).max(axis=1).min() < 2.3
-
-
-def test_held_out_images_are_never_trained_on(write_scenes, tmp_path):
-    write_scenes(tmp_path / "train", 20)
-    write_scenes(tmp_path / "test", 2, seed=50)
-    shutil.copy(tmp_path / "test/50.png", tmp_path / "train/7.png")
-    settings = DataSettings(validation_share=0.2, labelled_share=0.25)
-    chosen = select([find_dataset(tmp_path)], settings, 0, unlabelled=[str(tmp_path / "test")])
-    parts = [{s.image.name for s in part} for part in (chosen.labelled, chosen.unlabelled, chosen.validation)]
-    assert [len(part) for part in parts] == [5, 10, 4]
-    assert set.union(*parts) == {f"{number}.png" for number in range(20) if number != 7}
-    assert all(sample.points is None for sample in chosen.unlabelled)
-    again = select([find_dataset(tmp_path)], settings, 0, unlabelled=[str(tmp_path)])
-    assert not {s.image.name for s in again.unlabelled} & (parts[2] | {"7.png", "50.png", "51.png"})
-
-
-def test_a_published_list_is_labelled_whole(write_scenes, tmp_path):
-    write_scenes(tmp_path / "set", 20)
-    (tmp_path / "list.txt").write_bytes(b"3.jpg\r\n11.jpg\r\n")
-    chosen = select([find_dataset(tmp_path / "set")], DataSettings(), 0, labelled_list=tmp_path / "list.txt")
-    assert [sample.image.name for sample in chosen.labelled] == ["3.png", "11.png"]
-    assert (len(chosen.unlabelled), len(chosen.validation)) == (16, 2)
 
 
 @pytest.mark.parametrize("name", [name for name in PAPER_MODELS if name.startswith("consistent-point")])

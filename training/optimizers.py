@@ -70,7 +70,12 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-9)
-    for _ in range(4):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    # The steps are multiplied up as small square matrices, and applied to the wide one once.
+    gram, product = x @ x.mT, None
+    for left in reversed(range(4)):
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal(dim1=1, dim2=2).add_(3.4445)
+        product = factor if product is None else factor @ product
+        gram = factor @ gram @ factor if left else gram
+    x = product @ x
     return x.mT.contiguous() if tall else x

@@ -34,13 +34,21 @@ class DataSettings:
     """Draw an image in proportion to the square root of its count, instead of each in turn."""
     drawn_share: float = 0.0
     """Of the labelled crops, taken from drawn scenes."""
+    clutter_share: float = 0.0
+    """Of the labelled crops, taken from drawn pictures of nobody."""
+    empty_share: float = 0.0
+    sparse_share: float = 0.0
+    """At least these shares of the labelled crops come from images of nobody, and of under 12 people."""
     benchmark: str = ""
     benchmark_images: int = 0
     benchmark_names: str = ""
     """With `benchmark`: how many training images it has, and how they are named, to tell other data apart."""
 
     def __post_init__(self) -> None:
-        require_within(self, 0, 0.9, "validation_share", "drawn_share")
+        shares = ("drawn_share", "clutter_share", "empty_share", "sparse_share")
+        require_within(self, 0, 0.9, "validation_share", *shares)
+        if sum(getattr(self, name) for name in shares) > 0.9:
+            raise ValueError(f"{', '.join(shares)} must add up to 0.9 at most")
         require_within(self, 0.001, 1, "labelled_share")
         require_within(self, 0, 65_500, "max_side")
 
@@ -61,6 +69,10 @@ class CropSettings:
     colour: float = 0.0
     """Brightness, contrast and saturation change by up to this share."""
     grey_share: float = 0.0
+    fault_share: float = 0.0
+    """Of the crops, for each of a colour cast, low resolution, shake, low light and JPEG artefacts."""
+    tilt_share: float = 0.0
+    """Of the crops, turned by up to 20 degrees."""
 
     def __post_init__(self) -> None:
         if self.size < 32 or self.size % 32:
@@ -68,7 +80,8 @@ class CropSettings:
         require_within(self, 1, 4096, "images", "per_image")
         require_within(self, 0, 4096, "unlabelled_images")
         require_within(self, 0.05, 20, "scale", "wide_scale")
-        require_within(self, 0, 1, "wide_share", "around_head_share", "colour", "grey_share")
+        require_within(self, 0, 1, "wide_share", "around_head_share", "tilt_share")
+        require_within(self, 0, 1, "colour", "grey_share", "fault_share")
 
 
 @dataclass(frozen=True)
@@ -121,7 +134,7 @@ class ModelSettings:
     imagenet: bool = True
     """Start the backbone from ImageNet weights."""
     shared_layers_from: str = ""
-    """Or start from this model, in the layers that have the same names and shapes."""
+    """Then take from this model each layer that has the same name and shape."""
 
     def __post_init__(self) -> None:
         ModelConfig("", {}, self.resolution, self.tile)  # refuse now what the finished model would

@@ -1,6 +1,6 @@
 """How a model was trained, as its config and card tell it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ def training_record(
     state, device = loop.state, processes.device
     backbone = loop.method.network.architecture()["backbone"]
     weights = f"ImageNet weights ({backbone})" if recipe.model.imagenet else "random weights"
-    if recipe.model.shared_layers_from:
-        weights = f"{Path(recipe.model.shared_layers_from).name}, in the layers that they share"
+    if donor := Path(recipe.model.shared_layers_from).name:  # a card must not give away its owner's folders
+        weights = f"{donor} in the layers that they share, else {weights}"
     processor = f"CPU, threads: {torch.get_num_threads()}"
     data = selection.record()
     semi_supervised = bool(selection.unlabelled) and loop.method.uses_unlabelled
@@ -35,5 +35,5 @@ def training_record(
         "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else processor,
         "processes": processes.count,
         "precision": loop.precision,
-        "recipe": asdict(recipe),
+        "recipe": asdict(replace(recipe, model=replace(recipe.model, shared_layers_from=donor))),
     }

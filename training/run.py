@@ -179,9 +179,9 @@ class _Training:
         if self._start:
             return load_network(self._start)
         model = self._recipe.model
+        network = build_network(self._recipe.network, imagenet=model.imagenet and not self._checkpoint)
         if self._checkpoint or not model.shared_layers_from:
-            return build_network(self._recipe.network, imagenet=model.imagenet and not self._checkpoint)
-        network = build_network(self._recipe.network)
+            return network
         own, donor = network.state_dict(), load_network(find_model(model.shared_layers_from)).state_dict()
         network.load_state_dict(
             own | {name: t for name, t in donor.items() if name in own and t.shape == own[name].shape}

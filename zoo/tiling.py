@@ -12,8 +12,8 @@ from crowdzoo.backends import Backend, Outputs
 from crowdzoo.config import ALIGNMENT, ANCHORS_PER_CELL, STRIDE
 from crowdzoo.images import Pixels
 
-MARGIN = 160
-"""Context around each tile's own part. It covers the convolutions' reach, though not a scan's."""
+_MARGIN = 192  # around each tile's own part
+_SEAM_GRID = 64  # the coarsest stride of any network, so that its maps line up between tiles
 
 
 class _Span(NamedTuple):
@@ -33,7 +33,7 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
     if fits_whole(backend, pixels, tile):
         return {name: value[0] for name, value in backend.run(pixels[None]).items()}
 
-    tile = min(tile, backend.max_side - 2 * ALIGNMENT)  # seams are rounded, so a tile can come out larger
+    tile = min(tile, backend.max_side - _SEAM_GRID)  # seams are rounded, so a tile can come out larger
     grid = (aligned(height) // STRIDE, aligned(width) // STRIDE, ANCHORS_PER_CELL)
     scores, points = np.zeros(grid, np.float32), np.zeros((*grid, 2), np.float32)
     density = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
@@ -74,19 +74,19 @@ def best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     return chosen[np.lexsort((chosen, -scores[chosen]))]
 
 
-def aligned(length: float) -> int:
+def aligned(length: float, multiple: int = ALIGNMENT) -> int:
     """A side's length once a network has padded it."""
-    return math.ceil(length / ALIGNMENT) * ALIGNMENT
+    return math.ceil(length / multiple) * multiple
 
 
 def _spans(length: int, tile: int) -> Iterator[_Span]:
-    parts = 1 if length <= tile else math.ceil((length - 2 * MARGIN) / (tile - 2 * MARGIN))
+    parts = 1 if length <= tile else math.ceil((length - 2 * _MARGIN) / (tile - 2 * _MARGIN))
     # The outer tiles need a margin on one side only, so they answer for more.
-    seams = [aligned(MARGIN + (length - 2 * MARGIN) * part / parts) for part in range(1, parts)]
+    seams = [aligned(_MARGIN + (length - 2 * _MARGIN) * part / parts, _SEAM_GRID) for part in range(1, parts)]
     for start, end in pairwise([0, *seams, aligned(length)]):
-        first = max(0, start - MARGIN)
+        first = max(0, start - _MARGIN)
         yield _Span(
-            slice(first, end + MARGIN),
+            slice(first, end + _MARGIN),
             slice(start // STRIDE, end // STRIDE),
             slice((start - first) // STRIDE, (end - first) // STRIDE),
         )

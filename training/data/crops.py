@@ -1,15 +1,19 @@
 """Random crops, cut on the training device. Every draw follows from the step's number alone."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from crowdzoo.training.data.marks import Points
 from crowdzoo.training.data.store import ImageStore, upload
 from crowdzoo.training.recipe import CropSettings
+
+_MOST_TILT = math.radians(20)
 
 
 class Heads(NamedTuple):
@@ -27,10 +31,27 @@ class Window(NamedTuple):
     top: int
     side: int
     flip: bool
+    tilt: float = 0.0
+    """In radians. The crop is then the largest square within the window at that angle."""
+
+    @property
+    def overhang(self) -> float:
+        """The window's side over the crop's."""
+        return math.cos(self.tilt) + abs(math.sin(self.tilt))
+
+    @property
+    def rotation(self) -> NDArray[np.float32]:
+        """From the crop's axes to the window's."""
+        cos, sin = math.cos(self.tilt), math.sin(self.tilt)
+        return np.array([[cos, -sin], [sin, cos]], np.float32)
+
+    def zoom(self, size: int) -> float:
+        return size * self.overhang / self.side
 
     def place(self, points: Points, size: int) -> Points:
         """From the image's pixels to the crop's."""
-        placed = ((points - (self.left, self.top)) * (size / self.side)).astype(np.float32)
+        centred = points - (self.left + self.side / 2, self.top + self.side / 2)
+        placed = (centred @ self.rotation * self.zoom(size) + size / 2).astype(np.float32)
         if self.flip:
             placed[:, 0] = size - placed[:, 0]
         return placed
@@ -79,13 +100,17 @@ class CropSampler:
 
     def cut(self, image: Tensor, window: Window) -> Tensor:
         """(3, size, size), on the training device."""
-        _, left, top, side, flip = window
+        (_, left, top, side, flip, tilt), size = window, self.settings.size
         part = image[None, top : top + side, left : left + side].to(self._device, non_blocking=True)
         part = part.contiguous().permute(0, 3, 1, 2)
         if part.is_cuda:  # only the CPU resizes uint8
             part = part.float()
-        plane = torch.nn.functional.interpolate(part, self.settings.size, mode="bicubic", antialias=True)[0]
-        return plane.contiguous().flip(2) if flip else plane
+        part = functional.interpolate(part, round(size * window.overhang), mode="bicubic", antialias=True)
+        if tilt:
+            matrix = upload(np.pad(window.rotation / window.overhang, ((0, 0), (0, 1)))[None], self._device)
+            grid = functional.affine_grid(matrix, [1, 3, size, size], align_corners=False)
+            part = functional.grid_sample(part.float(), grid, padding_mode="border", align_corners=False)
+        return part[0].contiguous().flip(2) if flip else part[0]
 
     def _choose_images(self, batch_number: int, rng: np.random.Generator) -> list[int]:
         count, total = self.settings.images, len(self.store)
@@ -102,10 +127,12 @@ class CropSampler:
 
     def _choose_window(self, index: int, scale: float, flip: bool, rng: np.random.Generator) -> Window:
         heads, (height, width) = self.store.points[index], self.store.images[index].shape[:2]
-        side = min(round(self.settings.size / scale), height, width)
+        tilted = self.settings.tilt_share and rng.random() < self.settings.tilt_share
+        window = Window(index, 0, 0, 0, flip, rng.uniform(-_MOST_TILT, _MOST_TILT) if tilted else 0.0)
+        side = min(round(self.settings.size * window.overhang / scale), height, width)
         room = np.array([width - side, height - side])
         corner = rng.integers(room + 1)
         if len(heads) and rng.random() < self.settings.around_head_share:
             corner = (heads[rng.integers(len(heads))] - side * rng.random(2)).clip(0, room).astype(int)
         left, top = corner.tolist()
-        return Window(index, left, top, side, flip)
+        return window._replace(left=left, top=top, side=side)

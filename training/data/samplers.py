@@ -8,19 +8,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from crowdzoo.images import Pixels
 from crowdzoo.scenes import draw_scene
+from crowdzoo.training.data.clutter import draw_clutter
 from crowdzoo.training.data.crops import CropSampler
 from crowdzoo.training.data.dataset import Sample
 from crowdzoo.training.data.marks import Points
 from crowdzoo.training.data.selection import Selection
 from crowdzoo.training.data.store import ImageStore
-from crowdzoo.training.recipe import Recipe
+from crowdzoo.training.recipe import DataSettings, Recipe
 
 DRAWN_SCENES = 48
 _FIRST_DRAWN_SEED = 1_000_000  # tests and the example picture use low seeds
 _EMPTY_IMAGE_WEIGHT = 50  # with favour_crowds, as if it held this many people
+_CLUTTER_PICTURES = 96
+_FEWEST_IN_A_CROWD = 12
+_NOBODY = np.empty((0, 2), np.float32)
 _DECODED_AT_ONCE = 32
 
 
@@ -28,15 +33,14 @@ def build_samplers(
     selection: Selection, recipe: Recipe, device: torch.device, scratch: Path
 ) -> tuple[CropSampler, CropSampler | None]:
     """The labelled images' sampler, and the unlabelled images' if there are any."""
-    data, seed, real = recipe.data, recipe.schedule.seed, len(selection.labelled)
-    images = chain(_decoded(selection.labelled, data.max_side), _drawn() if data.drawn_share else ())
+    data, seed = recipe.data, recipe.schedule.seed
+    images = chain(
+        _decoded(selection.labelled, data.max_side),
+        _drawn() if data.drawn_share else (),
+        ((draw_clutter(n), _NOBODY) for n in range(_CLUTTER_PICTURES if data.clutter_share else 0)),
+    )
     store = ImageStore(images, device, scratch)
-    weights = None
-    if data.favour_crowds or data.drawn_share:
-        counts = np.array([len(points) for points in store.points], float)
-        weights = np.sqrt(counts * data.favour_crowds + _EMPTY_IMAGE_WEIGHT)
-        weights[:real] *= (1 - data.drawn_share) / weights[:real].sum()
-        weights[real:] = data.drawn_share / DRAWN_SCENES
+    weights = _chances(np.array([len(points) for points in store.points]), len(selection.labelled), data)
     labelled = CropSampler(store, recipe.crops, device, seed, weights)
     if not selection.unlabelled:
         return labelled, None
@@ -45,11 +49,35 @@ def build_samplers(
     return labelled, CropSampler(store, crops, device, seed + 1)
 
 
+def _chances(counts: NDArray[np.int64], real: int, data: DataSettings) -> NDArray[np.float64] | None:
+    """None gives each image its turn. The first `real` images are photos; drawn ones follow."""
+    is_real = np.arange(len(counts)) < real
+    weights = np.sqrt(counts * (is_real & data.favour_crowds) + _EMPTY_IMAGE_WEIGHT)
+    reserved = [
+        (share, members)
+        for share, members in (
+            (data.drawn_share, ~is_real & (counts > 0)),
+            (data.clutter_share, ~is_real & (counts == 0)),
+            (data.empty_share, is_real & (counts == 0)),
+            (data.sparse_share, is_real & (counts > 0) & (counts < _FEWEST_IN_A_CROWD)),
+        )
+        if members.any() and share > weights[members & is_real].sum() / weights[is_real].sum()
+    ]
+    if not reserved and not data.favour_crowds:
+        return None
+    others = is_real.copy()
+    for share, members in reserved:
+        weights[members] *= share / weights[members].sum()
+        others &= ~members
+    weights[others] *= (1 - sum(share for share, _ in reserved)) / weights[others].sum()
+    return weights
+
+
 def decode(sample: Sample, max_side: int) -> tuple[Pixels, Points]:
     picture = sample.open()
     scale = min(1, max_side / max(picture.width, picture.height)) if max_side else 1
     factor = np.divide(picture.size_at(scale), (picture.width, picture.height))
-    points = np.empty((0, 2)) if sample.points is None else sample.points
+    points = _NOBODY if sample.points is None else sample.points
     return picture.pixels(scale), (points * factor).astype(np.float32)
 
 

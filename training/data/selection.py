@@ -78,13 +78,14 @@ def select(
     listed = _listed(labelled_list, pool, test_copies) if labelled_list else None
     if validation_list:
         validation = _listed(validation_list, pool + validation, test_copies)
-    elif not validation:
+    else:
+        has_its_own = [dataset for dataset in datasets if dataset.labelled("val")]
+        unsplit = _without(pool, [sample for dataset in has_its_own for sample in dataset.samples])
+        wanted = settings.validation_share * len(unsplit)
         # With a list, from outside it where there is room, so that the run has all of the list's images.
-        spare = _without(pool, listed or [])
-        candidates = spare if len(spare) >= 2 * settings.validation_share * len(pool) else pool
-        validation = _share_of_each_group(
-            candidates, settings.validation_share * len(pool) / max(len(candidates), 1), seed
-        )
+        spare = _without(unsplit, listed or [])
+        candidates = spare if len(spare) >= 2 * wanted else unsplit
+        validation += _share_of_each_group(candidates, wanted / max(len(candidates), 1), seed)
     labelled, labelled_by = _without(pool, validation), ""
     if listed is not None and labelled_list:
         labelled, labelled_by = _without(listed, validation), f"the list {labelled_list.name}"

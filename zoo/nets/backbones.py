@@ -1,4 +1,4 @@
-"""timm networks as feature extractors at strides 8 and 16."""
+"""timm networks as feature extractors."""
 
 import logging
 from typing import Any
@@ -8,8 +8,6 @@ import timm
 import torch
 
 from crowdzoo.errors import CrowdzooError
-
-_STRIDES = (8, 16)
 
 
 def pretrained_record(name: str) -> Any:
@@ -23,9 +21,11 @@ def pretrained_record(name: str) -> Any:
         raise CrowdzooError(f"timm has no weights called {name!r}") from error
 
 
-def build_backbone(name: str, *, imagenet: bool) -> tuple[torch.nn.Module, list[int]]:
+def build_backbone(
+    name: str, *, imagenet: bool, strides: tuple[int, int] = (8, 16)
+) -> tuple[torch.nn.Module, list[int]]:
     """The module, which returns a map per stride, and the channels of each."""
-    stages = _stages(name)
+    stages = _stages(name, strides)
     if imagenet:
         huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     log = logging.getLogger("timm")
@@ -43,8 +43,8 @@ def build_backbone(name: str, *, imagenet: bool) -> tuple[torch.nn.Module, list[
     return backbone, backbone.feature_info.channels()
 
 
-def _stages(name: str) -> tuple[int, ...]:
-    unsuitable = f"{name} cannot be a backbone: it must give maps at strides 8 and 16 for any image size"
+def _stages(name: str, strides: tuple[int, int]) -> tuple[int, ...]:
+    unsuitable = f"{name} cannot be a backbone: it must give maps at strides {strides} for any image size"
     try:
         with torch.device("meta"):
             probe = timm.create_model(name, features_only=True).eval()
@@ -52,6 +52,6 @@ def _stages(name: str) -> tuple[int, ...]:
     except (RuntimeError, AssertionError) as error:
         raise CrowdzooError(unsuitable) from error
     sizes = {tuple(features.shape[2:]): index for index, features in enumerate(maps)}
-    if any((64 // stride, 96 // stride) not in sizes for stride in _STRIDES):
+    if any((64 // stride, 96 // stride) not in sizes for stride in strides):
         raise CrowdzooError(unsuitable)
-    return tuple(sizes[64 // stride, 96 // stride] for stride in _STRIDES)
+    return tuple(sizes[64 // stride, 96 // stride] for stride in strides)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
 from crowdzoo.nets.base import CountingNetwork, unpadded
+from crowdzoo.nets.context import Context
 from crowdzoo.nets.duplicates import demote_duplicates
 from crowdzoo.nets.layers import CompactNeck, doubled
 
@@ -29,6 +30,10 @@ class P2PNetSettings:
     width: int = 256
     tower: tuple[int, ...] = ()
     """The compact head's 3 x 3 layers."""
+    blocks: int = 0
+    """Residual blocks before that tower."""
+    context: bool = False
+    """A second copy of the backbone looks at the picture at half size."""
     threshold: float = 0.5
     """The published head counts the scores above this. The compact head has a count channel."""
     mean: tuple[float, ...] = ()
@@ -65,6 +70,9 @@ class P2PNet(CountingNetwork):
         super().__init__(settings.mean, settings.std)
         self.settings = settings
         self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet)
+        self.context = (
+            Context(settings.backbone, channels[1], imagenet=imagenet) if settings.context else None
+        )
         compact = settings.head == "compact"
         self.head = (CompactHead if compact else PublishedHead)(channels, settings)
         self.output_names = ("scores", "points", "count", *(["density"] if compact else []))
@@ -73,18 +81,19 @@ class P2PNet(CountingNetwork):
         return asdict(self.settings)
 
     def head_map(self, normalised: Tensor) -> Tensor:
-        return self.head(*self.backbone(normalised))
+        fine, coarse = self.backbone(normalised)
+        return self.head(fine, self.context(normalised, coarse) if self.context else coarse)
 
     def propose(self, images: Tensor) -> Proposals:
         head = self(images)
         with torch.autocast(head.device.type, enabled=False):
-            logits, across, down, density = _planes(head.float())
+            logits, across, down, density = _planes(head.float(), *_anchors(head))
         return Proposals(_in_order(logits), _as_points(across, down), density, (head.shape[2], head.shape[3]))
 
     def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
         x, y = _anchors(head)
         inside = (x - PITCH / 2 < width).float() * (y - PITCH / 2 < height).float()
-        logits, across, down, density = _planes(head)
+        logits, across, down, density = _planes(head, x, y)
         scores = logits.sigmoid() * inside
         if density is None:
             counted = {"count": (scores > self.settings.threshold).float().flatten(1).sum(1)}
@@ -130,7 +139,7 @@ class CompactHead(CompactNeck):
     gain: Tensor
 
     def __init__(self, channels: list[int], settings: P2PNetSettings) -> None:
-        super().__init__(channels, settings.width, settings.tower)
+        super().__init__(channels, settings.width, settings.tower, settings.blocks)
         self.output = nn.Conv2d(self.outputs, _POINT_CHANNELS + 1, 3, padding=1)
         nn.init.normal_(self.output.weight, std=0.01)
         # Starting at "almost nobody" spares the first steps from unlearning a head on every anchor.
@@ -149,9 +158,8 @@ def _anchors(head: Tensor) -> tuple[Tensor, Tensor]:
     return columns + PITCH * (anchor % 2 + 0.5), rows[:, None] + PITCH * (anchor // 2 + 0.5)
 
 
-def _planes(head: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+def _planes(head: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """Logits, x and y, each (batch, 4, rows, columns), and the density if there is one."""
-    x, y = _anchors(head)
     offsets = head[:, ANCHORS_PER_CELL:_POINT_CHANNELS]
     density = nn.functional.softplus(head[:, _POINT_CHANNELS]) if head.shape[1] > _POINT_CHANNELS else None
     return head[:, :ANCHORS_PER_CELL], offsets[:, 0::2] + x, offsets[:, 1::2] + y, density

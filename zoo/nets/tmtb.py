@@ -11,7 +11,7 @@ from crowdzoo.nets import vmamba
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
 from crowdzoo.nets.base import CountingNetwork, unpadded
 from crowdzoo.nets.checkpoints import load_vmamba_imagenet
-from crowdzoo.nets.layers import CompactNeck, normed
+from crowdzoo.nets.layers import CompactNeck, doubled, normed, starting_at_zero
 
 CLASSES = 25
 
@@ -122,20 +122,17 @@ class CompactHeads(CompactNeck):
             *(vmamba.Block(settings.scan_width, 1, mlp_ratio=2) for _ in range(settings.scan_blocks)),
             nn.LayerNorm(settings.scan_width),
         )
-        self.widen = nn.Conv2d(settings.scan_width, channels[1], 1)
+        self.widen = starting_at_zero(nn.Conv2d(settings.scan_width, channels[1], 1))
         self.density = nn.Conv2d(self.outputs, 1, 3, padding=1)
         self.activation = nn.Softplus()  # a ReLU that starts below zero everywhere never recovers
         self.classes = nn.Conv2d(self.outputs, CLASSES, 1)
         nn.init.normal_(self.density.weight, std=0.01)
         self.density.bias = nn.Parameter(torch.tensor([-3.0]))
-        for tensor in self.widen.parameters():  # so that a trained trunk and neck start undisturbed
-            nn.init.zeros_(tensor)
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         fine, coarse = maps
         context = self.scans(self.narrow(coarse).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        context = nn.functional.interpolate(self.widen(context), scale_factor=2.0, mode="nearest")
-        return self.fuse(fine, coarse + context)
+        return self.fuse(fine, coarse + doubled(self.widen(context)))
 
 
 def _upsampling(factor: int) -> nn.Module:

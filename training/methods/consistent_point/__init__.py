@@ -35,6 +35,7 @@ class Settings:
     neighbour_weight: float = 0.0
     count_weight: float = 1.0
     cell_weight: float = 0.0
+    total_weight: float = 0.0
     unlabelled_weight: float = 0.1
     """0 trains on the labelled images only."""
     framework: Literal["mean-teacher", "cross-pseudo"] = "mean-teacher"
@@ -56,7 +57,8 @@ class Settings:
         require_within(
             self, 0, 1e6, "distance_weight", "match_window", "background_weight", "location_weight"
         )
-        require_within(self, 0, 1e6, "neighbour_weight", "count_weight", "cell_weight", "unlabelled_weight")
+        require_within(self, 0, 1e6, "neighbour_weight", "count_weight", "cell_weight", "total_weight")
+        require_within(self, 0, 1e6, "unlabelled_weight")
         if self.teacher_decay != "epoch":
             require_within(self, 0, 1, "teacher_decay")
 
@@ -146,7 +148,9 @@ class ConsistentPoint(Method):
             loss = loss + settings.neighbour_weight * figures["neighbours"]
         if proposals.density is not None:
             target = losses.heads_per_cell(heads, proposals.density)
-            figures["count"] = count_loss(proposals.density, target, settings.cell_weight)
+            figures["count"] = count_loss(
+                proposals.density, target, settings.cell_weight, settings.total_weight
+            )
             loss = loss + settings.count_weight * figures["count"]
         return figures | {"loss": loss}
 

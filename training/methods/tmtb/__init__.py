@@ -35,6 +35,7 @@ class Settings:
     total_variation_weight: float = 0.01
     class_weight: float = 1.0
     count_weight: float = 0.0
+    total_weight: float = 0.0
     unlabelled_weight: float = 1.0
     """0 trains on the labelled images only."""
     hidden_share: float = 0.3
@@ -50,7 +51,7 @@ class Settings:
         require_within(self, 0, 1, "hidden_share", "teacher_decay", "burn_in")
         require_within(self, 1e-6, 1, "ramp", "trust_decay")
         require_within(self, 0, 1e6, "sigma", "structure_weight", "total_variation_weight", "class_weight")
-        require_within(self, 0, 1e6, "count_weight", "unlabelled_weight")
+        require_within(self, 0, 1e6, "count_weight", "total_weight", "unlabelled_weight")
         if not self.sigma[1] >= max(self.sigma[0], 0.1):
             raise ValueError("sigma must be [least, most]")
 
@@ -127,7 +128,7 @@ class TasteMoreTasteBetter(Method):
             "structure": losses.structure_loss(density, target),
             "total_variation": losses.total_variation_loss(density, target),
             "class": functional.cross_entropy(logits, count_classes(target)),
-            "count": count_loss(density, target, cell_weight=0.5),
+            "count": count_loss(density, target, 0.5, settings.total_weight),
         }
         weighted = [getattr(settings, f"{name}_weight") * value for name, value in figures.items()]
         return figures | {"loss": torch.stack(weighted).sum()}

@@ -61,7 +61,7 @@ class DensityTargets:
         if window.image not in self._sigmas:
             sigmas = adaptive_sigmas(points, *store.images[window.image].shape[:2])
             self._sigmas[window.image] = sigmas.clip(*self._limits)
-        points, sigmas = window.place(points, size), self._sigmas[window.image] * (size / window.side)
+        points, sigmas = window.place(points, size), self._sigmas[window.image] * window.zoom(size)
         near = np.abs(points - size / 2).max(axis=1) < size / 2 + _REACH * sigmas
         return np.column_stack([points[near], sigmas[near]])
 

@@ -1,0 +1,88 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crowdzoo.training.data.crops import CropSampler
+from crowdzoo.training.data.dataset import find_dataset
+from crowdzoo.training.data.faults import add_faults
+from crowdzoo.training.data.samplers import build_samplers
+from crowdzoo.training.data.selection import select
+from crowdzoo.training.data.store import ImageStore
+from crowdzoo.training.recipe import CropSettings, DataSettings, load_recipe
+
+
+@given(st.integers(0, 10**6), st.integers(40, 200), st.integers(40, 200))
+def test_heads_stay_on_their_pixels_in_a_crop(tmp_path_factory, seed, width, height):
+    rng = np.random.default_rng(seed)
+    heads = rng.random((30, 2)).astype(np.float32) * np.float32([width, height])
+    rows, columns = np.indices((height, width))
+    coordinates = np.dstack([columns, rows, rows]).astype(np.uint8)
+    store = ImageStore([(coordinates, heads)], torch.device("cpu"), tmp_path_factory.getbasetemp())
+    settings = CropSettings(64, images=2, per_image=2, wide_share=0.5, around_head_share=0.5, tilt_share=0.5)
+    images, found, _ = CropSampler(store, settings, torch.device("cpu"), 0).draw(0, rng)
+    x, y = found.points.clamp(max=63.9).long().T
+    for seen in images[found.crop, y, x, :2].numpy() + 0.5:
+        assert np.abs(heads - seen).max(axis=1).min() < 2.3
+
+
+def test_held_out_images_are_never_trained_on(write_scenes, tmp_path):
+    write_scenes(tmp_path / "train", 20)
+    write_scenes(tmp_path / "test", 2, seed=50)
+    shutil.copy(tmp_path / "test/50.png", tmp_path / "train/7.png")
+    settings = DataSettings(validation_share=0.2, labelled_share=0.25)
+    chosen = select([find_dataset(tmp_path)], settings, 0, unlabelled=[str(tmp_path / "test")])
+    parts = [{s.image.name for s in part} for part in (chosen.labelled, chosen.unlabelled, chosen.validation)]
+    assert [len(part) for part in parts] == [5, 10, 4]
+    assert set.union(*parts) == {f"{number}.png" for number in range(20) if number != 7}
+    assert all(sample.points is None for sample in chosen.unlabelled)
+    again = select([find_dataset(tmp_path)], settings, 0, unlabelled=[str(tmp_path)])
+    assert not {s.image.name for s in again.unlabelled} & (parts[2] | {"7.png", "50.png", "51.png"})
+
+
+def test_a_published_list_is_labelled_whole(write_scenes, tmp_path):
+    write_scenes(tmp_path / "set", 20)
+    (tmp_path / "list.txt").write_bytes(b"3.jpg\r\n11.jpg\r\n")
+    chosen = select([find_dataset(tmp_path / "set")], DataSettings(), 0, labelled_list=tmp_path / "list.txt")
+    assert [sample.image.name for sample in chosen.labelled] == ["3.png", "11.png"]
+    assert (len(chosen.unlabelled), len(chosen.validation)) == (16, 2)
+
+
+def test_one_datasets_validation_split_does_not_stand_in_for_anothers(write_scenes, tmp_path):
+    write_scenes(tmp_path / "split/train", 5)
+    write_scenes(tmp_path / "split/val", 1, seed=20)
+    write_scenes(tmp_path / "plain", 10, seed=40)
+    datasets = [find_dataset(tmp_path / name) for name in ("split", "plain")]
+    chosen = select(datasets, DataSettings(validation_share=0.2), 0)
+    assert sorted(sample.image.parent.name for sample in chosen.validation) == ["plain", "plain", "val"]
+
+
+@pytest.mark.parametrize(("asked", "expected"), [(0.6, 0.6), (0.05, 0.25)])
+def test_empty_images_get_at_least_their_share_of_the_crops(write_scenes, tmp_path, asked, expected):
+    write_scenes(tmp_path / "set", 3)
+    write_scenes(tmp_path / "empty", 1, seed=9)
+    settings = ["validation_share=0", "favour_crowds=false", "drawn_share=0", f"empty_share={asked}"]
+    crops = ["crops.size=32", "crops.images=400"]
+    recipe = load_recipe("consistent-point-nano", [*crops, *(f"data.{setting}" for setting in settings)])
+    chosen = select(
+        [find_dataset(tmp_path / "set"), find_dataset(tmp_path / "empty", nobody=True)], recipe.data, 0
+    )
+    sampler, _ = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)
+    windows = sampler.draw(0, np.random.default_rng(0)).windows
+    assert np.mean([not len(sampler.store.points[w.image]) for w in windows]) == pytest.approx(
+        expected, abs=0.06
+    )
+
+
+@given(st.integers(0, 10**6))
+def test_camera_faults_change_a_crop_but_leave_things_where_they_were(seed):
+    crop = torch.zeros(1, 64, 64, 3)
+    crop[0, 17:29, 35:47] = 220
+    worn = add_faults(crop.clone(), 1, np.random.default_rng(seed))[0].mean(2)
+    assert 0 <= worn.min() < worn.max() <= 255 and not torch.equal(worn, crop[0].mean(2))
+    assert torch.nonzero(worn > 0.6 * worn.max()).float().mean(0).tolist() == pytest.approx(
+        [22.5, 40.5], abs=2
+    )
