@@ -15,20 +15,26 @@ from crowdzoo.training.run import Run, train
 
 COMMON = [
     "data.validation_share=0.15",
-    "data.drawn_share=0",
+    *(f"data.{name}_share=0" for name in ("drawn", "clutter", "empty", "sparse")),
     "data.favour_crowds=false",
     "crops.size=128",
     "crops.images=12",
     "crops.unlabelled_images=12",
     "method.unlabelled_weight=1",
-    "crops.wide_share=0",
+    "crops.scale=[0.7, 1.35]",
+    *(f"crops.{name}_share=0" for name in ("wide", "fault", "tilt")),
+    "method.total_weight=0",
+    "optimizer.frozen=['backbone.conv_stem', 'backbone.bn1']",
+    "optimizer.rate=2e-3",
+    "optimizer.backbone_rate=8e-4",
     "schedule.validations=1",
     "schedule.fixed_statistics_from=0.4",
     "method.burn_in=0.4",
     "method.teacher_decay=0.99",
+    "model.imagenet=true",
     "model.shared_layers_from=''",
 ]
-TMTB = ["optimizer.rate=2e-3", "optimizer.backbone_rate=8e-4"]
+TMTB = ["method.unlabelled_weight=0.5", "method.ramp=0.05"]
 VARIANTS = {  # folder: title, the paper's MAE on ShanghaiTech A at 10%, settings
     "consistent-point-nano": {
         "labelled": ("Labelled only", 78.1, ["method.unlabelled_weight=0"]),
@@ -37,13 +43,9 @@ VARIANTS = {  # folder: title, the paper's MAE on ShanghaiTech A at 10%, setting
         "pa-iuc": ("+ PA + IUC", 63.6, []),
     },
     "tmtb-nano": {
-        "labelled": ("Labelled only", "-", [*TMTB, "method.unlabelled_weight=0"]),
-        "masked": (
-            "+ consistency",
-            "-",
-            [*TMTB, "method.unlabelled_weight=0.5", "method.inpainting.kind=none"],
-        ),
-        "mixed": ("+ background mixing", 72.0, [*TMTB, "method.unlabelled_weight=0.5"]),
+        "labelled": ("Labelled only", "-", ["method.unlabelled_weight=0"]),
+        "masked": ("+ consistency", "-", [*TMTB, "method.inpainting.kind=none"]),
+        "mixed": ("+ background mixing", 72.0, TMTB),
     },
 }
 

@@ -24,6 +24,7 @@ ENDLESS = [
     "crops.size=64",
     "crops.images=2",
     "data.drawn_share=0",
+    "data.clutter_share=0",
     "method.burn_in=0",
     "schedule.validations=0",
 ]
