@@ -1,7 +1,6 @@
 """Photos as people have them, turned into upright uint8 RGB arrays of (height, width, 3)."""
 
 import io
-import math
 import os
 import struct
 from collections.abc import Iterator
@@ -12,14 +11,12 @@ from typing import BinaryIO
 
 import numpy as np
 import pillow_heif
-import simplejpeg
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from crowdzoo.errors import ImageError
+from crowdzoo.rgb import JPEG_SCALES, JPEG_START, Pixels, quick_jpeg, to_rgb
 from crowdzoo.video.addresses import Feed, is_video_file, redacted
 
-Pixels = NDArray[np.uint8]
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 MAX_PIXELS = 250_000_000
@@ -35,10 +32,7 @@ SUFFIXES = frozenset(
         *("ppm", "pgm", "jp2", "avif", "heic", "heif", "hif"),
     )
 )
-_JPEG_START = b"\xff\xd8"
-_JPEG_SCALES = (1, 1 / 2, 1 / 4, 1 / 8)  # those that its decoder gives directly
-_STRIP_PIXELS = 4_000_000
-_HELD_FILE_BYTES = 2**26
+_HELD_FILE_BYTES = 2**26  # a larger file is read again for its pixels, not kept in memory
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 if Image.MAX_IMAGE_PIXELS is not None:  # its default refuses the photos of a 200-megapixel phone
@@ -106,10 +100,10 @@ class Picture:
             if isinstance(self._content, np.ndarray) and scale == 1:
                 return self._content
             stored_size = size[::-1] if self.is_turned else size
-            pixels = _quick_jpeg(self._content, stored_size) if scale in _JPEG_SCALES else None
+            pixels = quick_jpeg(self._content, stored_size) if scale in JPEG_SCALES else None
             if pixels is None:
                 with self._opened() as image:
-                    pixels = _to_rgb(image, stored_size, may_draft=image is not self._content)
+                    pixels = to_rgb(image, stored_size, may_draft=image is not self._content)
         return _UPRIGHT[self._orientation](pixels) if self._orientation in _UPRIGHT else pixels
 
     @contextmanager
@@ -157,7 +151,7 @@ def is_image_file(path: Path) -> bool:
 
 
 class _RefusedError(Exception):
-    pass
+    """A reason, which `Picture` raises as an ImageError under the image's name."""
 
 
 def _open(stream: BinaryIO) -> Image.Image:
@@ -180,7 +174,7 @@ def _read(path: Path) -> bytes | Path:
         return path.absolute()
     content = path.read_bytes()
     # A broken copy can end in zeros, which the JPEG decoder would take for picture data.
-    return content.rstrip(b"\0") if content.startswith(_JPEG_START) else content
+    return content.rstrip(b"\0") if content.startswith(JPEG_START) else content
 
 
 def _check_size(width: int, height: int, note: str = "") -> None:
@@ -203,7 +197,7 @@ def _checked_array(array: np.ndarray) -> Pixels:
     if array.shape[2:] == (3,):
         return array
     image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-    return _to_rgb(image, (width, height), may_draft=False)
+    return to_rgb(image, (width, height), may_draft=False)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -214,66 +208,3 @@ def _orientation(image: Image.Image) -> int:
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, struct.error):  # viewers show such a photo as it is stored
         return 1
-
-
-def _quick_jpeg(content: object, size: tuple[int, int]) -> Pixels | None:
-    """Pillow's pixels without its two extra copies. None leaves any unusual file to Pillow's judgement."""
-    if not isinstance(content, bytes) or not content.startswith(_JPEG_START):
-        return None
-    width, height = size
-    try:
-        if simplejpeg.decode_jpeg_header(content)[2] not in ("YCbCr", "Gray"):
-            return None
-        pixels = simplejpeg.decode_jpeg(content, min_width=width, min_height=height)
-    except (ValueError, KeyError):
-        return None
-    spare = {pixels.shape[0] - height, pixels.shape[1] - width}  # it rounds sizes up
-    return pixels[:height, :width] if spare <= {0, 1} else None
-
-
-def _to_rgb(image: Image.Image, size: tuple[int, int], *, may_draft: bool) -> Pixels:
-    """Convert and resize in strips, so that no second full-size copy is ever held."""
-    region = image.draft(None, size) if may_draft else None
-    _, _, right, bottom = region[1] if region else (0, 0, *image.size)
-    image.load()
-    white = _white_level(image)
-    width, height = size
-    if image.size == size and width * height <= _STRIP_PIXELS:
-        return np.asarray(_flatten(image, white))
-    if abs(right - width) < 1 and abs(bottom - height) < 1:
-        right, bottom = size  # trimming a part of a pixel is far cheaper than resampling
-    pixels = np.empty((height, width, 3), np.uint8)
-    step = bottom / height
-    rows = max(1, int(_STRIP_PIXELS / max(width, right * step)))
-    for top in range(0, height, rows):
-        end = min(top + rows, height)
-        if (right, bottom) == size:
-            strip = _flatten(image.crop((0, top, width, end)), white)
-        else:
-            reach = math.ceil(2 * max(step, 1)) + 1
-            first = max(0, int(top * step) - reach)
-            source = image.crop((0, first, image.width, min(image.height, int(end * step) + reach)))
-            box = (0, top * step - first, right, min(end * step - first, source.height))
-            strip = _flatten(source, white).resize((width, end - top), Image.Resampling.BICUBIC, box)
-        pixels[top:end] = np.asarray(strip)
-    return pixels
-
-
-def _white_level(image: Image.Image) -> float | None:
-    """For deep greyscale. Cameras put 10, 12 or 14 bits in a 16-bit file, which would read as black."""
-    if not image.mode.startswith(("I", "F")):
-        return None
-    sample = image.resize((min(image.width, 1024), min(image.height, 1024)), Image.Resampling.NEAREST)
-    brightest = float(np.nanpercentile(np.asarray(sample), 99.9))  # a hot pixel must not darken the rest
-    if image.mode == "F" and brightest <= 1.5:
-        return 1.0
-    return next((2.0**bits - 1 for bits in (8, 10, 12, 14, 16) if brightest < 2**bits), brightest)
-
-
-def _flatten(image: Image.Image, white: float | None) -> Image.Image:
-    if white is not None:
-        levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / white)
-        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-    elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
