@@ -47,19 +47,8 @@ def test_a_photos_zones(cli, photo, name):
         {"name": "=left", "polygon": LEFT, "area": 4, "limit": 2},
         {"name": "elsewhere", "source": "other*"},
     ]
-    done = cli(
-        "predict",
-        photo,
-        "--model",
-        name,
-        "--json",
-        "--zones",
-        save({"zones": zones}),
-        "--csv",
-        "t.csv",
-        "--save",
-        "out",
-    )
+    outputs = ["--json", "--csv", "t.csv", "--save", "out"]
+    done = cli("predict", photo, "--model", name, "--zones", save({"zones": zones}), *outputs)
     (line,) = done.lines
     count = sum(x < 240 for x, _ in line["points"])
     assert (
@@ -152,14 +141,8 @@ def test_a_spike_raises_nothing_and_a_limit_of_zero_works():
 
 def test_the_webhook_gets_each_alert_and_a_failure_shows(cli, camera):
     write_video(Path("a.mp4"), [crowd(20)] * 2 + [crowd(2)] * 3, [0, 1.5, 5, 7, 9])
-    command = [
-        "predict",
-        "a.mp4",
-        "--zones",
-        save({"zones": [{"name": "all", "limit": 10}]}),
-        "--webhook",
-        camera.url + "/T0KEN",
-    ]
+    zones = save({"zones": [{"name": "all", "limit": 10}]})
+    command = ["predict", "a.mp4", "--zones", zones, "--webhook", camera.url + "/T0KEN"]
     camera.refusals = 1
     assert cli(*command).status == 0
     assert [(post["event"], post["time"], post["source"]) for post in map(json.loads, camera.posts)] == [

@@ -54,9 +54,8 @@ def draw_heatmap(canvas: Image.Image, points: NDArray[np.float32]) -> None:
 
 def draw_label(canvas: Image.Image, text: str) -> None:
     size = _text_size(canvas)
-    if (
-        _font(size).getlength(text) + 1.7 * size <= canvas.width and 4.4 * size <= canvas.height
-    ):  # or it would hide a thumbnail
+    has_room = _font(size).getlength(text) + 1.7 * size <= canvas.width and 4.4 * size <= canvas.height
+    if has_room:  # or it would hide a thumbnail
         label = _label(text, size, _DARK)
         canvas.paste(label, (size // 2, size // 2), label)
 

@@ -2,31 +2,40 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from crowdzoo.result import Outage, Result
 
-_MOST_POINTS = 4000
+_MOST_ROWS = 4000
+
+
+class Row(NamedTuple):
+    """In an outage, the counts are not numbers."""
+
+    time: float
+    smoothed: float
+    lowest: float
+    highest: float
 
 
 class CountHistory:
-    """Once it is full, neighbours merge in pairs. Each point keeps its lowest and highest raw count."""
+    """Once it is full, neighbours merge in pairs. Each row keeps its lowest and highest raw count."""
 
     def __init__(self) -> None:
-        self.rows: list[list[float]] = []
-        """Time, smoothed count, lowest, highest. An outage is not a number."""
+        self.rows: list[Row] = []
         self._per_row = self._in_last = 1
 
     def add(self, item: Result | Outage) -> None:
-        counts = (
-            [math.nan] * 3 if isinstance(item, Outage) else [item.smoothed_count or 0, item.count, item.count]
-        )
-        row = [item.time or 0, *counts]
+        if isinstance(item, Outage):
+            row = Row(item.time, math.nan, math.nan, math.nan)
+        else:
+            row = Row(item.time or 0, item.smoothed_count or 0, item.count, item.count)
         if self._in_last < self._per_row:
             self.rows[-1], self._in_last = _merged(self.rows[-1], row), self._in_last + 1
             return
-        if len(self.rows) == _MOST_POINTS:
+        if len(self.rows) == _MOST_ROWS:
             self.rows, self._per_row = list(map(_merged, self.rows[::2], self.rows[1::2])), 2 * self._per_row
         self.rows.append(row)
         self._in_last = 1
@@ -51,6 +60,6 @@ class CountHistory:
         figure.savefig(file)
 
 
-def _merged(first: list[float], second: list[float]) -> list[float]:
-    lowest, highest = np.minimum(first[2], second[2]), np.maximum(first[3], second[3])
-    return [first[0], (first[1] + second[1]) / 2, float(lowest), float(highest)]
+def _merged(first: Row, second: Row) -> Row:
+    lowest, highest = np.minimum(first.lowest, second.lowest), np.maximum(first.highest, second.highest)
+    return Row(first.time, (first.smoothed + second.smoothed) / 2, float(lowest), float(highest))

@@ -34,29 +34,18 @@ class CsvSink:
         self, file: Path, *, video: bool = False, live: bool = False, zones: Sequence[Zone] = ()
     ) -> None:
         self._file, self._started = file, False
-        self._columns = [
-            *self.COLUMNS,
-            *("frame", "time", "smoothed_count") * video,
-            *("clock", "status") * live,
-        ]
-        self._zone_columns = dict.fromkeys(
-            (zone.name, field)
-            for zone in zones
-            for field in (
-                "count",
-                *["per_square_metre"] * bool(zone.area),
-                *["alert"] * (zone.limit is not None),
-            )
-        )
+        self._columns = list(self.COLUMNS)
+        self._columns += ["frame", "time", "smoothed_count"] if video else []
+        self._columns += ["clock", "status"] if live else []
+        self._zone_columns = dict.fromkeys((zone.name, field) for zone in zones for field in _fields_of(zone))
         self._header = [*self._columns, *(f"zone {name} {field}" for name, field in self._zone_columns)]
         if file.is_dir():
             raise CrowdzooError(f"{file} is a folder. Name a CSV file.")
         if file.is_file() and file.stat().st_size:
             with file.open(newline="", encoding="utf-8-sig", errors="replace") as existing:
                 header = next(csv.reader([existing.readline(100_000)]))
-            if header[: len(self.COLUMNS)] != list(self.COLUMNS) or not all(
-                map(_OWN_COLUMN.fullmatch, header[4:])
-            ):
+            first, rest = header[: len(self.COLUMNS)], header[len(self.COLUMNS) :]
+            if tuple(first) != self.COLUMNS or not all(map(_OWN_COLUMN.fullmatch, rest)):
                 raise CrowdzooError(f"{file} exists and is not a table of counts. Choose another name.")
             if "clock" in header and header != self._header:
                 raise CrowdzooError(f"{file} is a camera's log with other columns. Choose another name.")
@@ -105,10 +94,8 @@ class PictureSink:
     def _finish(self, feed: Feed) -> None:
         encoder, history = self._open.pop(feed)
         encoder.close()
-        history.plot(
-            self._new_file(feed.source, "counts", ".png"),
-            feed.source if feed.live else Path(feed.source).name,
-        )
+        title = feed.source if feed.live else Path(feed.source).name
+        history.plot(self._new_file(feed.source, "counts", ".png"), title)
 
     def _new_file(self, source: str, kind: str, suffix: str) -> Path:
         stem = re.sub(r"\W+", "-", source.partition("://")[2]).strip("-") or Path(source).stem
@@ -157,3 +144,8 @@ class LabelmeSink:
 def as_spreadsheet_text(text: str) -> str:
     """Spreadsheets run a cell that starts like a formula. A path means the same with ./ before it."""
     return f"./{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in "\t\r\n" else text
+
+
+def _fields_of(zone: Zone) -> list[str]:
+    wanted = {"count": True, "per_square_metre": bool(zone.area), "alert": zone.limit is not None}
+    return [field for field in wanted if wanted[field]]

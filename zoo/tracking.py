@@ -32,6 +32,7 @@ class _Level:
         return round(self.smoothed, 2)
 
     def flips(self, limit: int, time: float) -> bool:
+        """Raise or clear the alert if that is due, and say whether it was."""
         people = round(self.smoothed)
         if not (people <= _CLEAR_SHARE * limit if self.raised else people > limit):
             self.crossed_at = None
@@ -70,9 +71,11 @@ class Tracker:
             count, level = int(zone.contains(shares).sum()), scene.levels.setdefault(zone.name, _Level())
             smoothed = None if time is None else level.follow(count, time)
             if zone.limit is not None:
-                if time is None:
-                    level.raised = count > zone.limit
-                if level.raised if time is None else level.flips(zone.limit, time):
+                if time is None:  # a photo
+                    changed = level.raised = count > zone.limit
+                else:
+                    changed = level.flips(zone.limit, time)
+                if changed:
                     people = count if smoothed is None else round(smoothed)
                     alerts.append(
                         Alert(zone.name, "raised" if level.raised else "cleared", people, zone.limit)

@@ -34,6 +34,7 @@ class Webhook:
             self._headers["Authorization"] = (
                 f"Basic {base64.b64encode(unquote(login[:-1]).encode()).decode()}"
             )
+        self._opener = urllib.request.build_opener(_NoRedirects)
         self.undelivered = 0
         self._waiting: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._closing, self._given_up = threading.Event(), False
@@ -57,31 +58,30 @@ class Webhook:
         self._thread.join()
 
     def _work(self) -> None:
-        opener = urllib.request.build_opener(_NoRedirects)
         while event := self._waiting.get():
-            failure = "the receiver is down"
-            for pause in () if self._given_up else (*_PAUSES, 0):
-                last_try = self._closing.is_set()
-                try:
-                    opener.open(
-                        urllib.request.Request(self._address, json.dumps(event).encode(), self._headers),
-                        timeout=_TIMEOUT,
-                    ).close()
-                except (
-                    Exception
-                ) as error:  # urllib's and http.client's share no base, and some quote the address
-                    failure = str(
-                        getattr(error, "code", None) or getattr(error, "reason", type(error).__name__)
-                    )
-                else:
-                    failure = ""
-                    break
-                if last_try:
-                    self._given_up = True
-                    break
-                self._closing.wait(pause)
-            if failure:
+            failure = "the receiver is down" if self._given_up else self._deliver(event)
+            if failure is not None:
                 self._report(failure)
+
+    def _deliver(self, event: dict[str, Any]) -> str | None:
+        """Why the last try failed, if all did."""
+        for pause in (0, *_PAUSES):
+            last_try = self._closing.wait(pause)
+            failure = self._post(event)
+            if failure is None:
+                break
+            if last_try:
+                self._given_up = True
+                break
+        return failure
+
+    def _post(self, event: dict[str, Any]) -> str | None:
+        try:
+            request = urllib.request.Request(self._address, json.dumps(event).encode(), self._headers)
+            self._opener.open(request, timeout=_TIMEOUT).close()
+        except Exception as error:  # urllib's and http.client's share no base, and some quote the address
+            return str(getattr(error, "code", None) or getattr(error, "reason", type(error).__name__))
+        return None
 
     def _report(self, reason: str) -> None:
         self.undelivered += 1
