@@ -173,6 +173,22 @@ def test_photos_and_recordings_over_http(cli, camera, photo):
     assert "404" in cli("predict", camera.url + "/gone").err
 
 
+@pytest.mark.parametrize("path", ["/a.jpg", "/a.TIFF?size=2", "/a.heic", "/a.3gp"])
+def test_the_address_of_a_photo_or_a_recording_begins_no_camera_log(cli, camera, photo, path):
+    done = cli("predict", photo, camera.url + path, "--csv", "counts.csv")
+    assert done.status == 1 and "404" in done.err
+    assert "clock" not in Path("counts.csv").read_text().splitlines()[0]
+
+
+def test_a_video_that_cannot_be_saved_says_why(cli, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("no font")
+
+    monkeypatch.setattr("crowdzoo.drawing.draw_label", fail)
+    done = cli("predict", write_video(Path("a.mp4"), [crowd(5)] * 8), "--save", "out")
+    assert done.status == 1 and "a-points.mp4: no font" in done.err
+
+
 def test_outages_are_never_counts_and_clear_no_alert(model, camera):
     zones = [Zone("all", limit=5)]
     with closing(model.stream(Camera(camera.url + "/live", "gate"), zones=zones, frozen_after=0.7)) as items:
@@ -231,18 +247,8 @@ def test_stopping_leaves_every_file_whole_and_no_password_anywhere(camera, tmp_p
     (tmp_path / "counts.csv").write_text(
         "source,width,height,count,frame,time,smoothed_count,clock,status\nold,1,1,7,,,,,\n"
     )
-    command = [
-        sys.executable,
-        "-m",
-        "crowdzoo",
-        "predict",
-        address,
-        "--json",
-        "--csv",
-        "counts.csv",
-        "--save",
-        "out",
-    ]
+    options = ["--json", "--csv", "counts.csv", "--save", "out"]
+    command = [sys.executable, "-m", "crowdzoo", "predict", address, *options]
     with subprocess.Popen(
         command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
@@ -303,26 +309,15 @@ def test_the_history_stays_small_and_keeps_the_peak():
     history = CountHistory()
     for second in range(50_000):
         history.add(Counted(second))
-    assert 2000 <= len(history.rows) <= 4000 and max(row[3] for row in history.rows) == 99
+    assert 2000 <= len(history.rows) <= 4000 and max(row.highest for row in history.rows) == 99
 
 
 def test_training_takes_a_video_as_unlabelled_images(cli, write_scenes, no_export):
     write_scenes(Path("set"), 3)
     write_video(Path("day.mp4"), [crowd(5)] * 20)
     name = "consistent-point-nano"
-    done = cli(
-        "train",
-        name,
-        "--from",
-        name,
-        "--data",
-        "set",
-        "--unlabeled",
-        "day.mp4",
-        "--out",
-        "out",
-        "--set=schedule.steps=2",
-    )
+    data = ["--data", "set", "--unlabeled", "day.mp4"]
+    done = cli("train", name, "--from", name, *data, "--out", "out", "--set=schedule.steps=2")
     assert done.status == 0 and "and 4 unlabelled images" in done.err
 
 

@@ -54,7 +54,7 @@ def count_on_ray(
             context = ray.data.DataContext.get_current()
             context.execution_options.preserve_order, context.enable_progress_bars = True, False
             logging.getLogger("ray.data").setLevel(logging.ERROR)
-            videos = sum(isinstance(source, str) and is_stream(source) for source in found)
+            videos = sum(map(is_stream, found))
             blocks = min(len(items), max(len(items) // _FILES_PER_BLOCK, videos, 8))
             workers, resources = _workers(ray.nodes(), loading.get("device", "auto"))
             answers = ray.data.from_items(items, override_num_blocks=blocks).map_batches(
@@ -146,5 +146,7 @@ def _current(names: Iterable[str]) -> dict[str, str | None]:
 
 def _set(variables: Mapping[str, str | None]) -> None:
     for name, value in variables.items():
-        os.environ.pop(name, None)
-        os.environ.update({} if value is None else {name: value})
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

@@ -1,4 +1,4 @@
-"""Files, folders and globs, expanded into the things to count."""
+"""Files, folders, globs and addresses, expanded into the things to count."""
 
 import glob
 import os
@@ -10,8 +10,16 @@ import numpy as np
 from PIL import Image
 
 from crowdzoo.errors import ImageError
-from crowdzoo.images import ImageInput, Picture, is_image_file
-from crowdzoo.video.addresses import Camera, is_camera, is_video_file, is_web_address, named_camera, redacted
+from crowdzoo.images import SUFFIXES, ImageInput, Picture, is_image_file
+from crowdzoo.video.addresses import (
+    RECORDING_SUFFIXES,
+    Camera,
+    is_camera,
+    is_video_file,
+    is_web_address,
+    named_camera,
+    redacted,
+)
 
 Source = ImageInput | Picture | Camera | ImageError
 Sources = ImageInput | Camera | int | Iterable[Source | int]
@@ -36,34 +44,31 @@ def expand(sources: Sources) -> Iterator[Source]:
 def pictures_of(sources: Sources, every: int, on_camera: Callable[[Camera], object]) -> Iterator[Source]:
     """Images, and each `every`th frame of videos. Cameras have no end, so they are handed over instead."""
     for source in expand(sources):
-        found: Iterable[Source] = [
-            source.copy() if isinstance(source, np.ndarray) else source
-        ]  # its owner may refill it
-        if isinstance(source, str) and is_stream(source):
-            from crowdzoo.video import recordings
-
-            found = (recordings.read_address if is_web_address(source) else recordings.read_file)(
-                source, every
-            )
-        for item in found:
+        for item in _opened(source, every):
             if isinstance(item, Camera):
                 on_camera(item)
             else:
                 yield item
 
 
-def is_stream(source: str) -> bool:
-    """Whether it is opened as video."""
-    return is_video_file(source) or is_web_address(source)
+def is_stream(source: Source) -> bool:
+    """Whether it is a file or an HTTP address that is opened as video."""
+    return isinstance(source, str) and (is_video_file(source) or is_web_address(source))
+
+
+def may_be_camera(source: Source) -> bool:
+    """Until it is open, an HTTP address can be judged by its name alone."""
+    if isinstance(source, str) and is_web_address(source):
+        path = source.strip().partition("?")[0].lower()
+        return not path.endswith((*SUFFIXES, *RECORDING_SUFFIXES))
+    return isinstance(source, Camera)
 
 
 def name_of(source: Source) -> str:
     """What its results will call it."""
-    return (
-        source.name
-        if isinstance(source, Camera)
-        else getattr(source, "source", None) or redacted(str(source))
-    )
+    if isinstance(source, Camera):
+        return source.name
+    return getattr(source, "source", None) or redacted(str(source))
 
 
 def natural_order(name: str | Path) -> list[tuple[str, int]]:
@@ -81,6 +86,18 @@ def walk_files(folder: str) -> Iterator[str | ImageError]:
         folders[:] = fresh
         yield from (os.path.join(parent, name) for name in _visible(files))  # noqa: PTH118 (keeps it as typed)
     yield from (ImageError(error.filename, str(error.strerror)) for error in unreadable)
+
+
+def _opened(source: Source, every: int) -> Iterable[Source]:
+    if isinstance(source, np.ndarray):
+        return [source.copy()]  # its owner may refill it
+    if not isinstance(source, str) or not is_stream(source):
+        return [source]
+    from crowdzoo.video import recordings
+
+    if is_web_address(source):
+        return recordings.read_address(source, every, may_be_camera=may_be_camera(source))
+    return recordings.read_file(source, every)
 
 
 def _visible(names: list[str]) -> list[str]:

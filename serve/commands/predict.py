@@ -6,15 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from crowdzoo import Camera, CrowdzooError, ImageError, Outage, Result, load
+from crowdzoo import CrowdzooError, ImageError, Outage, Result, load
 from crowdzoo.cluster import count_on_ray
 from crowdzoo.progress import print_above, progress_bar
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.interrupts import Interrupts
 from crowdzoo.serve.terminal import printable, say
 from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink
-from crowdzoo.sources import expand, is_stream, name_of
-from crowdzoo.video.addresses import FROZEN_AFTER, is_web_address, may_be_camera
+from crowdzoo.sources import expand, is_stream, may_be_camera, name_of
+from crowdzoo.video.addresses import FROZEN_AFTER
 from crowdzoo.zones import read_zones
 
 
@@ -45,20 +45,22 @@ def predict(
 ) -> None:
     """Count the people in photos, videos and cameras."""
     inputs = list(expand(sources))  # before anything is saved, so that no output is taken for an input
-    live = any(
-        isinstance(item, Camera) or (isinstance(item, str) and is_web_address(item) and may_be_camera(item))
-        for item in inputs
-    )
-    video = live or any(isinstance(item, str) and is_stream(item) for item in inputs)
+    live = any(map(may_be_camera, inputs))
+    video = live or any(map(is_stream, inputs))
     if heatmap and not save:
         raise CrowdzooError("--heatmap needs --save DIR")
     if ray and (save or labelme):
         raise CrowdzooError("--ray gives rows only. Use --json or --csv, without --save and --labelme")
     if labelme and video:
         raise CrowdzooError("--labelme takes photo files only, since each label file points to one")
-    areas = options.zones_in_use(read_zones(zones), [name_of(item) for item in inputs], webhook)
+    used_zones = options.zones_in_use(read_zones(zones), [name_of(item) for item in inputs], webhook)
     loading: dict[str, Any] = {"model": model, "backend": backend, "device": device, "precision": precision}
-    streaming: dict[str, Any] = {"scale": scale, "zones": areas, "every": every, "frozen_after": frozen_after}
+    streaming: dict[str, Any] = {
+        "scale": scale,
+        "zones": used_zones,
+        "every": every,
+        "frozen_after": frozen_after,
+    }
     counter = None if ray else load(**loading)
     failed = 0
     with Interrupts() as interrupts, ExitStack() as outputs:
@@ -67,11 +69,11 @@ def predict(
         )
         labels = LabelmeSink(labelme) if labelme else None
         pictures = PictureSink(save, "heatmap" if heatmap else "points") if save else None
-        table = CsvSink(csv, video=video, live=live, zones=areas) if csv else None
+        table = CsvSink(csv, video=video, live=live, zones=used_zones) if csv else None
         alerts = options.open_webhook(webhook)
-        for close in (alerts and alerts.close, pictures and pictures.close):
-            if close:
-                outputs.callback(close)
+        for sink in (alerts, pictures):
+            if sink:
+                outputs.callback(sink.close)
         outputs.callback(interrupts.hold_from_now)
 
         def report(error: ImageError) -> None:

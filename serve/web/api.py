@@ -60,12 +60,13 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
             raise HTTPException(408, "The upload took too long") from None
         except ClientDisconnect:
             raise HTTPException(400, "The upload was cut short") from None
+        except TooLargeError as error:
+            raise HTTPException(413, str(error)) from None
+        except ImageError as error:
+            raise HTTPException(413 if "over the limit" in error.reason else 400, str(error)) from None
         except CrowdzooError as error:
-            ours = not isinstance(error, ImageError | TooLargeError) and model in (None, *service.models)
-            too_large = isinstance(error, TooLargeError) or str(getattr(error, "reason", "")).count(
-                "over the limit"
-            )
-            raise HTTPException(500 if ours else 413 if too_large else 400, str(error)) from None
+            is_offered = model is None or model in service.models
+            raise HTTPException(500 if is_offered else 400, str(error)) from None
         finally:
             metrics.held -= 1
         return Response(line, media_type="application/json")

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import av
 import gradio as gr
 
-from crowdzoo import Outage, Result, Zone
+from crowdzoo import Result, Zone
 from crowdzoo.images import Picture
 from crowdzoo.result import DrawStyle
 from crowdzoo.serve.web import widgets
@@ -20,7 +21,7 @@ from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
 from crowdzoo.sinks import as_spreadsheet_text
 from crowdzoo.tracking import Tracker
 from crowdzoo.video.addresses import Feed
-from crowdzoo.video.health import is_blank
+from crowdzoo.video.health import PictureHealth
 
 _WEBCAM = "My webcam"
 _HINT = '<p class="note">Allow the webcam and press Record. Its frames are counted and not stored.</p>'
@@ -38,10 +39,17 @@ class _Watch:
     trackers: dict[str, Tracker] = field(default_factory=dict)
     rows: deque[tuple[float, float | None, str]] = field(default_factory=lambda: deque(maxlen=_KEPT_ROWS))
     charted: float = 0.0
+    health: PictureHealth | None = None
+    """Made at the first frame, since Gradio cannot copy one for each visitor."""
 
     def now(self) -> float:
         self.started = self.started or time.monotonic()
         return round(time.monotonic() - self.started, 2)
+
+    def fault(self, picture: Picture, frozen_after: float) -> str | None:
+        self.health = self.health or PictureHealth(frozen_after)
+        frame = av.VideoFrame.from_ndarray(picture.pixels(), "rgb24")
+        return self.health.fault(frame, self.now())
 
     def track(self, name: str, result: Result, zones: list[Zone]) -> Result:
         if zones != self.zones:
@@ -87,82 +95,69 @@ def build(controls: Controls, folder: Path) -> None:
     prepare, table = gr.Button("Save the counts so far"), gr.File(label="Counts", visible=False)
     watching, timer = gr.State(_Watch()), gr.Timer(2 * _SECONDS_APART, active=False)
 
-    def no_count(reason: str, model: str, watch: _Watch) -> Any:
+    def no_count(reason: str, watch: _Watch, model: str) -> Any:
         watch.rows.append((watch.now(), None, model))
         for tracker in watch.trackers.values():
             tracker.interrupt_all()
-        return (
-            widgets.cards_row([widgets.card("No count", reason.capitalize(), alert=True)]),
-            None,
-            None,
-            watch.chart(),
-        )
+        card = widgets.card("No count", reason.capitalize(), alert=True)
+        return widgets.cards_row([card]), None, None, watch.chart()
 
     def show(
         picture: Picture,
-        known: Result | None,
+        by_server: Result | None,
+        watch: _Watch,
         model: str,
         compared: str,
         view: DrawStyle,
         own: Sketch,
-        watch: _Watch,
     ) -> Any:
+        """`by_server` is the count that the first model has already made of a listed camera's picture."""
         results, now = [], watch.now()
         for one in controls.models(model, compared):
-            name, counted = one.config.name, known if one is service.model(None) else None
+            name = one.config.name
+            counted = by_server if one is service.model(None) else None
             result = counted or one.predict(picture)
             if own.zones or not counted:  # otherwise it has the operator's zones and alerts
                 result = watch.track(name, result, own.zones)
             watch.rows.append((now, result.smoothed_count, name))
             results.append((name, result))
-        return (
-            widgets.figures(results),
-            *[*(own.show(result, view) for _, result in results), None][:2],
-            watch.chart(),
-        )
+        shown = [own.show(result, view) for _, result in results]
+        return widgets.figures(results), *widgets.side_by_side(shown), watch.chart()
 
     @widgets.in_plain_words
-    def from_webcam(content: bytes | None, source_name: str, *choices: Any) -> Any:
-        if not content or source_name != _WEBCAM:  # a hidden webcam goes on sending
+    def from_webcam(content: bytes | None, name: str, watch: _Watch, model: str, *choices: Any) -> Any:
+        if not content or name != _WEBCAM:  # a hidden webcam goes on sending
             return gr.skip()
-        picture, watch = open_upload(content, "webcam"), choices[-1]
-        if is_blank(picture.pixels(0.25)[..., 1]):
-            return no_count("the picture is blank", choices[0], watch)
+        picture = open_upload(content, "webcam")
+        if fault := watch.fault(picture, service.frozen_after):
+            return no_count(f"the picture is {fault}", watch, model)
         picture.feed, picture.time = watch.feed, watch.now()
-        return show(picture, None, *choices)
+        return show(picture, None, watch, model, *choices)
 
     @widgets.in_plain_words
-    def from_camera(name: str, *choices: Any) -> Any:
+    def from_camera(name: str, watch: _Watch, model: str, *choices: Any) -> Any:
         if name not in service.cameras:
             return gr.skip()
         if isinstance(item := service.latest(name), Result):
-            return show(item.picture, item, *choices)
-        return no_count(
-            item.reason if isinstance(item, Outage) else "waiting for the camera", choices[0], choices[-1]
-        )
+            return show(item.picture, item, watch, model, *choices)
+        return no_count(item.reason if item else "waiting for the camera", watch, model)
 
     def save(watch: _Watch) -> Any:
-        with (file := widgets.new_folder(folder) / "counts.csv").open(
-            "w", newline="", encoding="utf-8"
-        ) as stream:
-            rows = [(when, people, as_spreadsheet_text(name)) for when, people, name in list(watch.rows)]
+        rows = [(when, people, as_spreadsheet_text(name)) for when, people, name in list(watch.rows)]
+        file = widgets.new_folder(folder) / "counts.csv"
+        with file.open("w", newline="", encoding="utf-8") as stream:
             csv.writer(stream).writerows([("time", "smoothed_count", "model"), *rows])
         return gr.update(value=str(file), visible=True)
 
     def switch(name: str) -> Any:
         return gr.update(visible=name == _WEBCAM), gr.Timer(active=name != _WEBCAM), _Watch(), "", None, None
 
-    choices, outputs = [*controls.inputs, sketch, watching], [counts, marked, other, chart]
+    inputs, outputs = [source, watching, *controls.inputs, sketch], [counts, marked, other, chart]
     webcam.stream(
-        from_webcam,
-        [webcam, source, *choices],
-        outputs,
-        stream_every=_SECONDS_APART,
-        concurrency_limit=8,
-        **QUIET,
+        from_webcam, [webcam, *inputs], outputs, stream_every=_SECONDS_APART, concurrency_limit=8, **QUIET
     )
-    timer.tick(from_camera, [source, *choices], outputs, concurrency_limit=4, **QUIET)
-    source.change(switch, source, [own_camera, timer, watching, *outputs[:3]], **QUIET)
+    timer.tick(from_camera, inputs, outputs, concurrency_limit=4, **QUIET)
+    source.change(switch, source, [own_camera, timer, watching, counts, marked, other], **QUIET)
     prepare.click(save, watching, table, **QUIET)
 
 

@@ -47,16 +47,16 @@ def build(controls: Controls, folder: Path) -> None:
         )
         (out / "zones.json").write_text(write_zones(own.zones))
         shown = [gr.update(value=own.show(result, view), label=name) for name, result in results]
-        files = [
-            gr.update(value=str(out / name), interactive=bool(wanted))
-            for name, wanted in (("points.jsonl", True), ("zones.json", own.zones))
-        ]
-        return widgets.figures(results), *[*shown, None][:2], *files
+        return (
+            widgets.figures(results),
+            *widgets.side_by_side(shown),
+            gr.update(value=str(out / "points.jsonl"), interactive=True),
+            gr.update(value=str(out / "zones.json"), interactive=bool(own.zones)),
+        )
 
     def draw_example() -> str:
-        draw_scene(160, 1024, 768, seed=4)[0].save(
-            file := widgets.new_folder(folder) / "drawn-crowd.jpg", quality=92
-        )
+        file = widgets.new_folder(folder) / "drawn-crowd.jpg"
+        draw_scene(160, 1024, 768, seed=4)[0].save(file, quality=92)
         return str(file)
 
     outputs = [counts, marked, other, points, zone_file]

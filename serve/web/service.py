@@ -34,11 +34,12 @@ class Service:
         self.cameras = {camera.name: camera for camera in cameras}
         if len(self.models) < len(models) or len(self.cameras) < len(cameras):
             raise CrowdzooError("Two models, or two cameras, have the same name")
-        self.zones = list(zones)
+        self.zones, self.frozen_after = list(zones), frozen_after
         self._latest: dict[str, tuple[float, Result | Outage]] = {}
-        self._webhook, self._frozen_after, self._period = webhook, frozen_after, 1 / camera_rate
+        self._webhook, self._period = webhook, 1 / camera_rate
 
     def model(self, name: str | None) -> Model:
+        """With no name, the first, which also counts the cameras."""
         if name is not None and name not in self.models:
             raise CrowdzooError(f"This server offers only these models: {', '.join(self.models)}")
         return self.models[name or next(iter(self.models))]
@@ -64,7 +65,7 @@ class Service:
         items = self.model(None).stream(
             self.cameras.values(),
             zones=self.zones,
-            frozen_after=self._frozen_after,
+            frozen_after=self.frozen_after,
             wait_for_cameras=True,
             on_error=log.error,
         )

@@ -16,7 +16,7 @@ from crowdzoo.result import DrawStyle
 from crowdzoo.serve.web import widgets
 from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
 from crowdzoo.sinks import CsvSink, PictureSink
-from crowdzoo.video.recordings import measure, read_file
+from crowdzoo.video.recordings import count_frames, read_file
 
 _MOST_COUNTED = 900  # frames; a longer video is counted at every Nth
 _MOST_FRAMES = 60_000
@@ -59,28 +59,24 @@ def build(controls: Controls, folder: Path) -> None:
         if not path:
             raise CrowdzooError("Upload a video first")
         next(_frames(path, 1))  # for its error, if it has one
-        every = max(1, math.ceil((frames := measure(path)) / _MOST_COUNTED))
-        if frames > _MOST_FRAMES:
+        if (frames := count_frames(path)) > _MOST_FRAMES:
             raise CrowdzooError(
                 f"This page takes up to {_MOST_FRAMES:,} frames. For more, use crowdzoo predict"
             )
+        every = max(1, math.ceil(frames / _MOST_COUNTED))
         cards, videos, rows, downloads = [], [], [], []
         for one in controls.models(model, compared):
             name, out, history = one.config.name, widgets.new_folder(folder), CountHistory()
             for result in _record(one, path, every, view, own.zones, out):
                 history.add(result)
                 progress(min(1, (result.frame or 0) / max(frames, 1)), f"Counting with {name}")
-            cards.append(
-                widgets.card(
-                    f"{round(max(row[1] for row in history.rows)):,}", f"people at the peak, by {name}"
-                )
-            )
+            peak = round(max(row.smoothed for row in history.rows))
+            cards.append(widgets.card(f"{peak:,}", f"people at the peak, by {name}"))
             videos.append(gr.update(value=str(next(out.glob("*.mp4"))), label=name, visible=True))
-            rows += [(row[0], row[1], name) for row in history.rows]
+            rows += [(row.time, row.smoothed, name) for row in history.rows]
             downloads += sorted(map(str, out.iterdir()))
-        cards.append(
-            widgets.card(f"{len(history.rows):,}", "frames counted" + f", one in {every}" * (every > 1))
-        )
+        caption = f"frames counted, one in {every}" if every > 1 else "frames counted"
+        cards.append(widgets.card(f"{len(history.rows):,}", caption))
         videos.append(gr.update(visible=False))
         return (
             widgets.cards_row(cards),

@@ -145,6 +145,11 @@ def cards_row(cards: Iterable[str]) -> str:
     return f'<div class="figures">{"".join(cards)}</div>'
 
 
+def side_by_side(shown: Sequence[Any]) -> tuple[Any, Any]:
+    """For the result and the compared one, which is empty if there is only one model."""
+    return shown[0], shown[1] if len(shown) > 1 else None
+
+
 def count_chart() -> gr.LinePlot:
     return gr.LinePlot(
         x="Seconds",

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from crowdzoo.errors import CrowdzooError
 
-SUFFIXES = frozenset(
+RECORDING_SUFFIXES = frozenset((".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".mxf"))
+_STREAM_SUFFIXES = frozenset(  # cameras send these live, too
     f".{suffix}"
     for suffix in (
-        *("mp4", "m4v", "mov", "3gp", "mkv", "webm", "avi", "mts", "m2ts", "ts", "mpg", "mpeg"),
-        *("flv", "wmv", "asf", "ogv", "mxf", "dav", "h264", "264", "h265", "265", "hevc", "mjpeg", "mjpg"),
+        *("m2ts", "ts", "mpg", "mpeg", "flv", "wmv", "asf", "ogv", "dav"),
+        *("h264", "264", "h265", "265", "hevc", "mjpeg", "mjpg"),
     )
 )
-FROZEN_AFTER = 6.0
+FROZEN_AFTER = 6.0  # seconds
 
 _SECRET_SETTING = re.compile(
     r"(?i)((?:pass|ps?wd?|token|key|auth|secret|sig|credential)[\w-]*=).*?(?=&|_channel=|_stream=|$)"
@@ -60,7 +61,7 @@ def is_web_address(text: str) -> bool:
 
 
 def is_video_file(path: str | Path) -> bool:
-    return Path(path).suffix.lower() in SUFFIXES
+    return Path(path).suffix.lower() in RECORDING_SUFFIXES | _STREAM_SUFFIXES
 
 
 def named_camera(text: str) -> Camera | None:
@@ -69,13 +70,6 @@ def named_camera(text: str) -> Camera | None:
     if named and not os.path.lexists(text) and (is_camera(named[2]) or is_web_address(named[2])):
         return Camera(named[2], named[1].strip())
     return None
-
-
-def may_be_camera(address: str) -> bool:
-    """Of an HTTP address, before it is opened."""
-    return not re.search(
-        r"(?i)\.(jpe?g|png|webp|mp4|m4v|mov|mkv|webm|avi)$", address.strip().partition("?")[0]
-    )
 
 
 def split_login(text: str) -> tuple[str, str, str]:

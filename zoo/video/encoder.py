@@ -12,7 +12,6 @@ from PIL import Image
 from crowdzoo import drawing
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.result import DrawStyle, Outage, Result
-from crowdzoo.video.frames import cause
 
 _TICKS = Fraction(1, 90_000)
 _WAITING_FRAMES = 4
@@ -64,14 +63,13 @@ class VideoEncoder:
                 self._container.mux(self._stream.encode())
         except Exception as error:  # raised in the counting thread
             self._failure = error
-            while item:
+            while item:  # or `write` would wait for ever on a full queue
                 item = self._waiting.get()
 
     def _frame(self, item: Result | Outage) -> av.VideoFrame:
         if isinstance(item, Outage):
-            drawing.draw_label(
-                picture := Image.new("RGB", self._size, (40, 40, 46)), f"No count: {item.reason}"
-            )
+            picture = Image.new("RGB", self._size, (40, 40, 46))
+            drawing.draw_label(picture, f"No count: {item.reason}")
         else:
             picture = item.draw(self._style)
         # Pillow holds four bytes a pixel, so this is one plain copy.
@@ -84,4 +82,5 @@ class VideoEncoder:
     def _raise_failure(self) -> None:
         if failure := self._failure:
             self._failure = None
-            raise CrowdzooError(f"Could not write {self._file}: {cause(failure)}") from failure
+            reason = getattr(failure, "strerror", None) or str(failure) or type(failure).__name__
+            raise CrowdzooError(f"Could not write {self._file}: {reason}") from failure

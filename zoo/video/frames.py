@@ -59,8 +59,8 @@ class Frame(Picture):
         return pixels
 
 
-class SoundFrames:
-    """Decodes packets, giving None for each frame that is damaged or is built on a damaged one.
+class Decoder:
+    """Gives None for each frame that is damaged or is built on a damaged one.
 
     FFmpeg paints over damage, and the smear would be counted as if it were the scene.
     """
@@ -68,7 +68,7 @@ class SoundFrames:
     def __init__(self) -> None:
         self._has_begun, self._tainted = False, 0
 
-    def of(self, packet: Any) -> Iterator[av.VideoFrame | None]:
+    def decode(self, packet: Any) -> Iterator[av.VideoFrame | None]:
         try:
             frames = packet.decode()
         except av.InvalidDataError:
@@ -78,9 +78,10 @@ class SoundFrames:
             return
         for frame in frames:
             self._has_begun = True
-            self._tainted = (
-                _LONGEST_TAINT if frame.is_corrupt else 0 if frame.key_frame else max(0, self._tainted - 1)
-            )
+            if frame.is_corrupt:
+                self._tainted = _LONGEST_TAINT
+            else:
+                self._tainted = 0 if frame.key_frame else max(0, self._tainted - 1)
             yield None if self._tainted else frame
 
 
@@ -99,10 +100,12 @@ def open_video(address: str, name: str, *, is_file: bool = False, read_seconds: 
             )
         else:
             container = _open_webcam(address)
-    except (av.FFmpegError, ValueError, IndexError) as error:
-        reason = (
-            "not a video in a supported format, or damaged" if isinstance(error, ValueError) else cause(error)
-        )
+    except IndexError:  # Windows lists fewer webcams
+        reason = "no such camera"
+    except ValueError:
+        reason = "not a video in a supported format, or damaged"
+    except av.FFmpegError as error:
+        reason = cause(error)
     else:
         stream: Any = container.streams.best("video")
         if stream is not None and stream.codec_context is not None:
@@ -115,15 +118,17 @@ def open_video(address: str, name: str, *, is_file: bool = False, read_seconds: 
 
 
 def is_still(container: Any) -> bool:
+    """Whether FFmpeg found an image format, and not a video's."""
     return container.format.name == "image2" or container.format.name.endswith("_pipe")
 
 
 def cause(error: Exception) -> str:
+    """Never the error's whole text, which may quote an address with its password."""
     if isinstance(error, av.error.ExitError):
         return "no answer in time"
     if isinstance(error, av.error.HTTPUnauthorizedError):
         return "the user name or password was refused"
-    return getattr(error, "strerror", None) or "no such camera"
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def _open_webcam(address: str) -> Any:

@@ -21,16 +21,17 @@ class PictureHealth:
         self._changed = 0.0
 
     def fault(self, frame: av.VideoFrame, time: float) -> str | None:
+        """The outage's status, if this frame is not to be counted."""
         sample = self._reformatter.reformat(frame, *_SAMPLE, "gray", interpolation="POINT", threads=1)
         levels = sample.to_ndarray().astype(np.int16)
         if self._reference is None or _differs(levels, self._reference):
             self._reference, self._changed = levels, time
-        if is_blank(levels):
+        if _is_blank(levels):
             return "blank"
         return "frozen" if 0 < self._frozen_after <= time - self._changed else None
 
 
-def is_blank(levels: np.ndarray) -> bool:
+def _is_blank(levels: np.ndarray) -> bool:
     return bool((np.abs(levels - np.median(levels[::4])) <= _BLANK_LEVELS).mean() >= _BLANK_SHARE)
 
 

@@ -14,7 +14,7 @@ import av
 from crowdzoo.errors import ImageError
 from crowdzoo.result import Outage
 from crowdzoo.video.addresses import Camera, Feed
-from crowdzoo.video.frames import READ_SECONDS, Frame, SoundFrames, cause, is_still, open_video
+from crowdzoo.video.frames import READ_SECONDS, Decoder, Frame, cause, is_still, open_video
 from crowdzoo.video.health import PictureHealth
 
 _RETRY_SECONDS = 1.0
@@ -29,30 +29,12 @@ def watch(
 ) -> Generator[Frame | Outage | ImageError]:
     """Each camera's newest frame in turn, without end. Only if `patient` may none answer at first."""
     changed = threading.Condition()
-    readers, names = [], Counter[str]()
-    for camera in cameras:  # two addresses may differ in their secrets alone
-        names[camera.name] += 1
-        own = (
-            camera
-            if names[camera.name] == 1
-            else replace(camera, name=f"{camera.name} ({names[camera.name]})")
-        )
-        readers.append(_Reader(own, changed, every, frozen_after))
+    readers = [_Reader(camera, changed, every, frozen_after) for camera in _named_apart(cameras)]
     try:
-        with changed:
-            while not patient and not any(reader.has_answered for reader in readers):
-                if all(isinstance(reader.newest, Outage) for reader in readers):
-                    break
-                changed.wait(0.2)
-            failed = (
-                []
-                if patient or any(reader.has_answered for reader in readers)
-                else [r.newest for r in readers]
-            )
-        yield from (
-            ImageError(outage.source, outage.reason) for outage in failed if isinstance(outage, Outage)
-        )
-        while not failed:
+        if not patient and (errors := _errors_if_none_answers(readers, changed)):
+            yield from errors
+            return
+        while True:
             with changed:
                 while not (reader := next((reader for reader in readers if reader.has_news()), None)):
                     changed.wait(0.2)
@@ -64,6 +46,27 @@ def watch(
             reader.stopping.set()
         for reader in readers:
             reader.thread.join(0.5)  # one that is waiting on the network ends at its timeout
+
+
+def _named_apart(cameras: Sequence[Camera]) -> Iterator[Camera]:
+    """Two addresses may differ in their secrets alone, and then have one name."""
+    seen = Counter[str]()
+    for camera in cameras:
+        seen[camera.name] += 1
+        yield (
+            camera if seen[camera.name] == 1 else replace(camera, name=f"{camera.name} ({seen[camera.name]})")
+        )
+
+
+def _errors_if_none_answers(readers: Sequence["_Reader"], changed: threading.Condition) -> list[ImageError]:
+    """Waits until one has answered, or all have failed."""
+    with changed:
+        while not any(reader.has_answered for reader in readers):
+            outages = [reader.newest for reader in readers if isinstance(reader.newest, Outage)]
+            if len(outages) == len(readers):
+                return [ImageError(outage.source, outage.reason) for outage in outages]
+            changed.wait(0.2)
+    return []
 
 
 def _packets(container: Any, stream: Any) -> Iterator[tuple[Any, bool]]:
@@ -105,11 +108,10 @@ class _Reader:
 
     def take(self) -> Frame | Outage:
         assert self.newest is not None
-        self._taken = (
-            self._outage(self.newest.status, self.newest.reason)
-            if isinstance(self.newest, Outage)
-            else self.newest
-        )
+        if isinstance(self.newest, Outage):  # each report of it has its own time
+            self._taken = self._outage(self.newest.status, self.newest.reason)
+        else:
+            self._taken = self.newest
         return self._taken
 
     def _keep_reading(self) -> None:
@@ -130,27 +132,28 @@ class _Reader:
         with open_video(self._camera.address, self._camera.name, read_seconds=patience) as container:
             if container.format.name == "hls" and not self._segmented:
                 self._segmented = True
-                return ""
-            stream, sound, shown = container.streams.best("video"), SoundFrames(), 0
+                return ""  # to be opened again, with time to wait for a segment
+            stream, decoder, shown = container.streams.best("video"), Decoder(), False
             stream.thread_type = "SLICE"  # frame threads hold frames back
             for packet, fresh in _packets(container, stream):
                 # A segment comes all at once, and is played out a little faster than it was filmed.
-                if self.stopping.wait(
-                    0.9 * float((packet.duration or 0) * packet.time_base) * self._segmented
-                ):
+                pause = 0.9 * float((packet.duration or 0) * packet.time_base) if self._segmented else 0
+                if self.stopping.wait(pause):
                     break
-                for decoded in sound.of(packet):
-                    if not fresh:
-                        continue
-                    now, number, self.has_answered, shown = self._now(), next(self._numbers), True, shown + 1
-                    fault = "damaged" if decoded is None else self._health.fault(decoded, now)
-                    if fault or decoded is None:
-                        self._publish(self._outage(str(fault), f"the picture is {fault}"))
-                    else:
-                        self._publish(Frame(decoded, self._feed, number, now, datetime.now(UTC)))
-            return (
-                "" if shown and is_still(container) else "the stream ended"
-            )  # a snapshot is asked for again
+                for decoded in decoder.decode(packet):
+                    if fresh:
+                        self.has_answered = shown = True
+                        self._publish(self._frame_or_outage(decoded))
+            is_snapshot = shown and is_still(container)
+            return "" if is_snapshot else "the stream ended"
+
+    def _frame_or_outage(self, decoded: av.VideoFrame | None) -> Frame | Outage:
+        now, number = self._now(), next(self._numbers)
+        if decoded is None:
+            return self._outage("damaged", "the picture is damaged")
+        if fault := self._health.fault(decoded, now):
+            return self._outage(fault, f"the picture is {fault}")
+        return Frame(decoded, self._feed, number, now, datetime.now(UTC))
 
     def _publish(self, item: Frame | Outage) -> None:
         with self._changed:

@@ -10,8 +10,8 @@ import av
 
 from crowdzoo.errors import ImageError
 from crowdzoo.images import Picture
-from crowdzoo.video.addresses import Camera, Feed, may_be_camera, redacted
-from crowdzoo.video.frames import Frame, SoundFrames, cause, is_still, open_video
+from crowdzoo.video.addresses import Camera, Feed, redacted
+from crowdzoo.video.frames import Decoder, Frame, cause, is_still, open_video
 
 _MISSING_SECONDS = 1.0  # containers round their stated length
 _WORTH_SEEKING = 10.0  # seconds
@@ -28,8 +28,8 @@ def read_file(path: str, every: int = 1, name: str | None = None) -> Iterator[Fr
         yield ImageError(name or path, error.reason)
 
 
-def measure(path: str) -> int:
-    """How many frames a file has. Its packets are counted, since many containers do not say."""
+def count_frames(path: str) -> int:
+    """By its packets, since many containers do not say."""
     with _open_file(path) as container:
         try:
             return sum(packet.size > 0 for packet in container.demux(container.streams.best("video")))
@@ -37,8 +37,11 @@ def measure(path: str) -> int:
             raise ImageError(Path(path).name, f"damaged ({cause(error)})") from None
 
 
-def read_address(address: str, every: int = 1) -> Iterator[Picture | Camera | ImageError]:
-    """What an HTTP address turns out to hold: a photo, a recording's frames, or a camera."""
+def read_address(address: str, every: int, *, may_be_camera: bool) -> Iterator[Picture | Camera | ImageError]:
+    """What an HTTP address turns out to hold: a photo, a recording's frames, or a camera.
+
+    One that cannot be opened is an error, unless it `may_be_camera`, and so may answer later.
+    """
     name, container = redacted(address.strip()), None
     try:
         with open_video(address.strip(), name) as container:
@@ -58,7 +61,7 @@ def read_address(address: str, every: int = 1) -> Iterator[Picture | Camera | Im
     except av.FFmpegError as error:
         yield ImageError(name, cause(error))
     except ImageError as error:
-        yield Camera(address) if container is None and may_be_camera(address) else error
+        yield Camera(address) if container is None and may_be_camera else error
 
 
 def spread_frames(path: str, most: int) -> Iterator[Frame]:
@@ -91,7 +94,7 @@ def _frames(container: Any, name: str, every: int) -> Iterator[Frame]:
     stream = container.streams.best("video")
     stream.thread_type = "AUTO"
     feed = Feed(name, rate=float(stream.average_rate or stream.guessed_rate or 25))
-    sound, index, damaged = SoundFrames(), 0, 0
+    decoder, index, damaged = Decoder(), 0, 0
     time, offset, reached = -1 / feed.rate, None, 0.0
     try:
         for packet in container.demux():
@@ -99,7 +102,7 @@ def _frames(container: Any, name: str, every: int) -> Iterator[Frame]:
                 reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not stream:
                 continue
-            for decoded in sound.of(packet):
+            for decoded in decoder.decode(packet):
                 if decoded is None:
                     index, damaged = index + 1, damaged + 1
                     continue
