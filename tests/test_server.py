@@ -17,8 +17,13 @@ import pytest
 from PIL import Image
 from videos import WebCamera, crowd, noisy, read_video, write_video
 
+from crowdzoo import catalogue
+from crowdzoo.images import Picture
+
 httpx = pytest.importorskip("httpx")
 pytest.importorskip("gradio")
+
+BUNDLED = [entry.name for entry in catalogue.list_models() if entry.status == "bundled"]
 
 
 @contextmanager
@@ -53,7 +58,6 @@ def wait_for(check, seconds=30):
 @pytest.fixture(scope="module")
 def gate():
     camera = WebCamera()
-    camera.picture = lambda: noisy(crowd(12))
     yield camera
     camera.picture = lambda: None
     camera.shutdown()
@@ -71,7 +75,7 @@ def client(tmp_path_factory, gate):
 
 
 def test_a_post_gives_the_clis_json(client, cli, photo):
-    for name in ("consistent-point-nano", "tmtb-nano"):
+    for name in BUNDLED:
         (line,) = cli("predict", photo.name, "--json", "--model", name).lines
         line |= {"zones": {}, "alerts": []}
         assert (
@@ -83,6 +87,18 @@ def test_a_post_gives_the_clis_json(client, cli, photo):
         }
     assert client.get("/health").json() == {"status": "ok"}
     assert "/v1/predict" in client.get("/openapi.json").json()["paths"]
+
+
+def test_the_default_model_comes_first_whatever_its_name(cli, monkeypatch):
+    services, last = [], max(BUNDLED)
+    monkeypatch.setenv("GRADIO_ANALYTICS_ENABLED", "False")
+    monkeypatch.setattr(catalogue, "DEFAULT_MODEL", last)
+    monkeypatch.setattr(
+        "crowdzoo.serve.web.server.run_server", lambda service, *_, **__: services.append(service)
+    )
+    assert cli("serve").status == 0
+    (service,) = services
+    assert list(service.models) == [last, *BUNDLED[:-1]] and service.model(None).config.name == last
 
 
 def test_bad_uploads_get_a_4xx_and_the_server_goes_on(client, photo):
@@ -156,7 +172,7 @@ def test_visitors_reach_no_server_file_and_no_address(client, gate, photo):
 
 
 def test_a_token_guards_everything_but_health(tmp_path):
-    with serving(tmp_path, "--token", "abc123", "--model", "consistent-point-nano") as client:
+    with serving(tmp_path, "--token", "abc123", "--model", catalogue.DEFAULT_MODEL) as client:
         assert client.get("/health").is_success
         for path in ("/", "/metrics", "/config", "/v1/models", "/?token=abc12"):
             assert client.get(path).status_code == 401
@@ -236,6 +252,7 @@ def download(page, target):
 
 def test_the_photo_tab(page, model, photo):
     expected = model.predict(photo)
+    assert page.get_by_label("Model", exact=True).input_value() == catalogue.DEFAULT_MODEL
     page.locator("#photo input[type=file]").set_input_files(photo)
     assert figures(page, "photo", 1) == [str(expected.count)]
     draw_left_half(page, "#photo-result")
@@ -271,6 +288,17 @@ def test_the_video_tab(page, tmp_path):
     page.wait_for_function("document.querySelector('#video-result video')?.videoWidth === 480")
     assert "zone zone count" in download(page, page.locator("a[download$='.csv']")).read_text()
     assert len(read_video(download(page, page.locator("td a[download$='points.mp4']")))) == 12
+
+
+def test_a_visitors_webcam_is_checked_like_a_camera():
+    from crowdzoo.serve.web.live_tab import _Watch
+
+    watch, still = _Watch(), Picture(crowd(12, 255, 191))
+    assert watch.fault(Picture(np.zeros((192, 256, 3), np.uint8)), 6) == "blank"
+    assert watch.fault(still, 6) is None
+    watch.started -= 7
+    assert watch.fault(still, 6) == "frozen"
+    assert watch.fault(Picture(noisy(still.pixels())), 6) is None
 
 
 def test_the_live_tab(page):

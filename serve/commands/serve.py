@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from crowdzoo import Camera, CrowdzooError, list_models, load
+from crowdzoo import Camera, CrowdzooError, catalogue, load
 from crowdzoo.errors import require
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.terminal import say
@@ -50,15 +50,17 @@ def serve(
     from crowdzoo.serve.web.server import run_server
     from crowdzoo.serve.web.service import Service
 
-    names = models or [entry.name for entry in list_models() if entry.status == "bundled"]
+    names = models or _bundled_models()
     watched = [_camera(text, number) for number, text in enumerate(cameras or (), 1)]
-    areas = read_zones(zones)
+    all_zones = read_zones(zones)
     if watched or webhook:
-        options.zones_in_use(areas, [camera.name for camera in watched], webhook)
+        options.zones_in_use(all_zones, [camera.name for camera in watched], webhook)
     loaded = [load(name, backend=backend, device=device, precision=precision) for name in names]
     alerts = options.open_webhook(webhook)
     with closing(alerts) if alerts else nullcontext():
-        service = Service(loaded, watched, areas, alerts, camera_rate=camera_rate, frozen_after=frozen_after)
+        service = Service(
+            loaded, watched, all_zones, alerts, camera_rate=camera_rate, frozen_after=frozen_after
+        )
         run_server(
             service,
             host,
@@ -69,6 +71,12 @@ def serve(
             queue=queue,
             say=say,
         )
+
+
+def _bundled_models() -> list[str]:
+    """The default comes first, since a server counts with its first model."""
+    names = [entry.name for entry in catalogue.list_models() if entry.status == "bundled"]
+    return sorted(names, key=lambda name: name != catalogue.DEFAULT_MODEL)
 
 
 def _camera(text: str, number: int) -> Camera:
