@@ -19,6 +19,10 @@ class ImageError(CrowdzooError):
         return f"{self.source}: {self.reason}"
 
 
+class TooLargeError(ImageError):
+    pass
+
+
 def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 

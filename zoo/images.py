@@ -13,7 +13,7 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from crowdzoo.errors import ImageError
+from crowdzoo.errors import ImageError, TooLargeError
 from crowdzoo.rgb import JPEG_SCALES, JPEG_START, Pixels, quick_jpeg, to_rgb
 from crowdzoo.video.addresses import Feed, is_video_file, redacted
 
@@ -127,10 +127,12 @@ class Picture:
             raise
         except _RefusedError as error:
             raise ImageError(self.source, str(error)) from None
+        except _OverLimitError as error:
+            raise TooLargeError(self.source, str(error)) from None
         except UnidentifiedImageError:
             raise ImageError(self.source, "not an image in a supported format, or damaged") from None
         except Image.DecompressionBombError:
-            raise ImageError(self.source, f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+            raise TooLargeError(self.source, f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
         except Exception as error:  # decoders raise nearly every built-in type on damaged data
             reason = getattr(error, "strerror", None) or f"truncated or damaged ({str(error).strip()})"
             raise ImageError(self.source, reason) from error
@@ -154,6 +156,10 @@ class _RefusedError(Exception):
     """A reason, which `Picture` raises as an ImageError under the image's name."""
 
 
+class _OverLimitError(Exception):
+    pass
+
+
 def _open(stream: BinaryIO) -> Image.Image:
     return Image.open(stream, formats=_FORMATS)
 
@@ -169,7 +175,7 @@ def _read(path: Path) -> bytes | Path:
     if size == 0:
         raise _RefusedError("the file is empty")
     if size > MAX_FILE_BYTES:
-        raise _RefusedError(f"over the limit of {MAX_FILE_BYTES // 2**30} GiB")
+        raise _OverLimitError(f"over the limit of {MAX_FILE_BYTES // 2**30} GiB")
     if size > _HELD_FILE_BYTES:
         return path.absolute()
     content = path.read_bytes()
@@ -181,7 +187,7 @@ def _check_size(width: int, height: int, note: str = "") -> None:
     if width * height == 0:
         raise _RefusedError("the image has no pixels")
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
-        raise _RefusedError(
+        raise _OverLimitError(
             f"{width} x {height}{note} is over the limit of {MAX_PIXELS // 10**6} megapixels "
             f"and {MAX_SIDE} pixels a side"
         )

@@ -94,7 +94,9 @@ class Model:
             if cameras:
                 from crowdzoo.video.live import watch
 
-                frames = watch(cameras, every=every, frozen_after=frozen_after, patient=wait_for_cameras)
+                frames = watch(
+                    cameras, every=every, frozen_after=frozen_after, wait_for_cameras=wait_for_cameras
+                )
                 yield from self._count_newest(frames, scales)
 
         with closing(outcomes()) as counted:

@@ -13,8 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from crowdzoo import CrowdzooError, ImageError
+from crowdzoo.errors import TooLargeError
 from crowdzoo.serve.web.metrics import Metrics
-from crowdzoo.serve.web.service import Service, TooLargeError, open_upload
+from crowdzoo.serve.web.service import Service, open_upload
 
 _UPLOAD_SECONDS = 60
 _FILE = {"type": "string", "format": "binary"}
@@ -63,7 +64,7 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
         except TooLargeError as error:
             raise HTTPException(413, str(error)) from None
         except ImageError as error:
-            raise HTTPException(413 if "over the limit" in error.reason else 400, str(error)) from None
+            raise HTTPException(400, str(error)) from None
         except CrowdzooError as error:
             is_offered = model is None or model in service.models
             raise HTTPException(500 if is_offered else 400, str(error)) from None

@@ -7,16 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from crowdzoo import Camera, CrowdzooError, ImageError, Model, Outage, Result, Zone
+from crowdzoo.errors import TooLargeError
 from crowdzoo.images import ImageInput, Picture
 from crowdzoo.video.addresses import FROZEN_AFTER
 from crowdzoo.webhook import Webhook
 
 MAX_PIXELS = 110_000_000
 _STALE_SECONDS = 15.0
-
-
-class TooLargeError(CrowdzooError):
-    pass
 
 
 class Service:
@@ -88,5 +85,5 @@ def open_upload(content: ImageInput, name: str, scale: float | None = None) -> P
         raise ImageError(name, "the upload is empty")
     picture = Picture(content, source=name)
     if picture.width * picture.height * max(1, scale or 1) ** 2 > MAX_PIXELS:
-        raise TooLargeError(f"{name} is over this server's limit of {MAX_PIXELS // 10**6} megapixels")
+        raise TooLargeError(name, f"over this server's limit of {MAX_PIXELS // 10**6} megapixels")
     return picture

@@ -25,13 +25,13 @@ _SILENT_SECONDS = 12.0  # longer than a connection may take; a stream of undecod
 
 
 def watch(
-    cameras: Sequence[Camera], *, every: int, frozen_after: float, patient: bool
+    cameras: Sequence[Camera], *, every: int, frozen_after: float, wait_for_cameras: bool
 ) -> Generator[Frame | Outage | ImageError]:
-    """Each camera's newest frame in turn, without end. Only if `patient` may none answer at first."""
+    """Each camera's newest frame in turn, without end. One must answer, unless `wait_for_cameras`."""
     changed = threading.Condition()
     readers = [_Reader(camera, changed, every, frozen_after) for camera in _named_apart(cameras)]
     try:
-        if not patient and (errors := _errors_if_none_answers(readers, changed)):
+        if not wait_for_cameras and (errors := _errors_if_none_answers(readers, changed)):
             yield from errors
             return
         while True:
