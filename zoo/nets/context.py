@@ -3,32 +3,66 @@
 A trunk trained on crowds forgets what else the world holds, and sees too little of a nearby person.
 """
 
+import torch
 from torch import Tensor, nn
 
 from crowdzoo.nets.backbones import build_backbone
 from crowdzoo.nets.layers import Residual, doubled, starting_at_zero
 
+PRESENCE_CELLS = 4
+"""The side of a presence cell, in the head's cells."""
+
 _WIDTH = 128
-_DROPOUT = 0.2  # a few hundred training images are easily told apart by these features
+_DOUBT = -0.7  # the presence logit at which heads count half; set on validation images
+_STEEPNESS = 2.0
 
 
 class Context(nn.Module):
     def __init__(self, backbone: str, channels: int, *, imagenet: bool) -> None:
         super().__init__()
         self.backbone, (middle, deep) = build_backbone(backbone, imagenet=imagenet, strides=(16, 32))
-        self.deep = nn.Sequential(nn.Dropout2d(_DROPOUT), nn.Conv2d(deep, _WIDTH, 1), Residual(_WIDTH))
-        self.middle = nn.Sequential(nn.Dropout2d(_DROPOUT), nn.Conv2d(middle, _WIDTH, 1))
+        self.dropout = nn.Dropout(
+            0.2
+        )  # a few hundred training images are easily told apart by these features
+        self.deep = nn.Sequential(nn.Conv2d(deep, _WIDTH, 1), Residual(_WIDTH))
+        self.middle = nn.Conv2d(middle, _WIDTH, 1)
         self.own = nn.Conv2d(channels, _WIDTH, 3, stride=2, padding=1)
         self.mix = nn.Sequential(
             nn.ReLU(inplace=True), Residual(_WIDTH), starting_at_zero(nn.Conv2d(_WIDTH, channels, 1))
         )
         self.refine = Residual(channels)
+        self.presence = _Presence(middle, deep)
 
-    def forward(self, normalised: Tensor, coarse: Tensor) -> Tensor:
-        """The trunk's map at stride 16, with the context added."""
+    def forward(self, normalised: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        """The trunk's map at stride 16 with the context added, and the presence logits at stride 8."""
         middle, deep = self.backbone(nn.functional.avg_pool2d(normalised, 2))
+        deep = self.dropout(deep)
         mixed = self.mix(_add_doubled(self.own(coarse) + self.middle(middle), self.deep(deep)))
-        return self.refine(_add_doubled(coarse, mixed))
+        presence = nn.functional.interpolate(self.presence(middle, deep), scale_factor=float(PRESENCE_CELLS))
+        rows, columns = coarse.shape[2:]
+        return self.refine(_add_doubled(coarse, mixed)), presence[..., : 2 * rows, : 2 * columns]
+
+
+class _Presence(nn.Module):
+    """Whether anybody is near. It reads the ImageNet features alone, so it errs apart from the trunk."""
+
+    def __init__(self, middle: int, deep: int) -> None:
+        super().__init__()
+        self.middle, self.deep = (nn.Conv2d(inputs, 48, 1) for inputs in (middle, deep))
+        self.output = nn.Sequential(
+            nn.ReLU(inplace=True),
+            nn.Conv2d(48, 16, 3, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(16, 1, 3, padding=1),
+        )
+
+    def forward(self, middle: Tensor, deep: Tensor) -> Tensor:
+        return self.output(_add_doubled(self.middle(middle), self.deep(deep)))
+
+
+def credence(presence: Tensor) -> Tensor:
+    """Prediction multiplies scores and counts by this. Training does not, or the trunk would adapt."""
+    return torch.sigmoid(_STEEPNESS * (presence - _DOUBT))
 
 
 def _add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:

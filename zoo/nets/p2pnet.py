@@ -1,6 +1,7 @@
 """P2PNet (Song et al., ICCV 2021): four anchors per 8-pixel cell, each with a score and an offset.
 
-A head's map has the channels: 4 person logits, 4 (x, y) offsets in pixels, and optionally 1 count.
+A head's map has the channels: 4 person logits, 4 (x, y) offsets in pixels, the compact head's count, and
+the context's presence logit.
 """
 
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
 from crowdzoo.nets.base import CountingNetwork, unpadded
-from crowdzoo.nets.context import Context
+from crowdzoo.nets.context import Context, credence
 from crowdzoo.nets.duplicates import demote_duplicates
 from crowdzoo.nets.layers import CompactNeck, doubled
 
@@ -20,6 +21,7 @@ PITCH = STRIDE // 2
 """The anchors of all cells form one lattice. Node (row, column) is at PITCH * (column + 1/2, row + 1/2)."""
 
 _POINT_CHANNELS = 3 * ANCHORS_PER_CELL
+_PRESENCE_CHANNEL = _POINT_CHANNELS + 1
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class P2PNetSettings:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.context and self.head != "compact":
+            raise ValueError("context needs the compact head")
+
 
 class Proposals(NamedTuple):
     """Proposal 4 * (row * columns + column) + anchor belongs to the cell at (row, column)."""
@@ -47,6 +53,7 @@ class Proposals(NamedTuple):
     points: Tensor  # (batch, M, 2)
     density: Tensor | None  # (batch, rows, columns)
     cells: tuple[int, int]  # rows, columns
+    presence: Tensor | None = None  # (batch, rows, columns), logits
 
     def window(self, points: Tensor, side: int) -> Tensor:
         """Indices of the side x side lattice nodes around each (x, y), slid inwards at the borders."""
@@ -82,13 +89,17 @@ class P2PNet(CountingNetwork):
 
     def head_map(self, normalised: Tensor) -> Tensor:
         fine, coarse = self.backbone(normalised)
-        return self.head(fine, self.context(normalised, coarse) if self.context else coarse)
+        if self.context is None:
+            return self.head(fine, coarse)
+        coarse, presence = self.context(normalised, coarse)
+        return torch.cat([self.head(fine, coarse), presence], dim=1)
 
     def propose(self, images: Tensor) -> Proposals:
         head = self(images)
         with torch.autocast(head.device.type, enabled=False):
             logits, across, down, density = _planes(head.float(), *_anchors(head))
-        return Proposals(_in_order(logits), _as_points(across, down), density, (head.shape[2], head.shape[3]))
+        cells, presence = (head.shape[2], head.shape[3]), head[:, _PRESENCE_CHANNEL] if self.context else None
+        return Proposals(_in_order(logits), _as_points(across, down), density, cells, presence)
 
     def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
         x, y = _anchors(head)
@@ -99,6 +110,9 @@ class P2PNet(CountingNetwork):
             counted = {"count": (scores > self.settings.threshold).float().flatten(1).sum(1)}
         else:
             scores = demote_duplicates(scores, across, down)
+            if self.context:
+                kept = credence(head[:, _PRESENCE_CHANNEL])
+                scores, density = scores * kept[:, None], density * kept
             density = unpadded(density, height, width)
             counted = {"count": density.sum(2).sum(1).round(), "density": density}
         return {"scores": _in_order(scores), "points": _as_points(across, down)} | counted

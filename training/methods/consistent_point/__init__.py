@@ -21,6 +21,8 @@ from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, p
 from crowdzoo.training.methods.count_loss import count_loss
 from crowdzoo.training.recipe import require_within
 
+_PRESENCE_WEIGHT = 0.03  # its layers serve no other loss, so this need only keep clear of gradient clipping
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -152,6 +154,9 @@ class ConsistentPoint(Method):
                 proposals.density, target, settings.cell_weight, settings.total_weight
             )
             loss = loss + settings.count_weight * figures["count"]
+            if proposals.presence is not None:
+                figures["presence"] = losses.presence_loss(proposals.presence, target)
+                loss = loss + _PRESENCE_WEIGHT * figures["presence"]
         return figures | {"loss": loss}
 
 

@@ -1,13 +1,16 @@
-"""P2PNet's two losses, and the compact head's count target."""
+"""P2PNet's two losses, and those that the compact networks add."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from crowdzoo.config import STRIDE
+from crowdzoo.nets.context import PRESENCE_CELLS
 from crowdzoo.nets.p2pnet import Proposals
 from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.consistent_point.matching import Matches
+
+_PRESENCE_REACH = 12  # cells
 
 
 def classification_loss(
@@ -41,6 +44,13 @@ def neighbour_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tens
         - heads.points[:, None]
     )
     return (errors.square().sum(2) * free[around]).sum() / max(around.numel(), 1)
+
+
+def presence_loss(presence: Tensor, heads: Tensor) -> Tensor:
+    """Cross-entropy of whether any head is within reach. Both are (batch, rows, columns)."""
+    most = functional.max_pool2d(heads, PRESENCE_CELLS + 2 * _PRESENCE_REACH, PRESENCE_CELLS, _PRESENCE_REACH)
+    logits = presence[:, ::PRESENCE_CELLS, ::PRESENCE_CELLS].float()
+    return functional.binary_cross_entropy_with_logits(logits, (most > 0).float())
 
 
 def heads_per_cell(heads: Heads, like: Tensor) -> Tensor:
