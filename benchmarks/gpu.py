@@ -31,6 +31,7 @@ from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 from crowdzoo.training.run import Run, train
 
+BUNDLED = [entry.name for entry in crowdzoo.list_models() if entry.status == "bundled"]
 H100_FRAMES, P2PNET_GAIN = 1000, 3  # the targets; a smaller card will miss the first
 
 
@@ -38,7 +39,7 @@ def prediction(device):
     """From host memory to points, in every backend that is installed."""
     image = np.asarray(draw_scene(400, 1920, 1080)[0])
     runtimes = product(GPU_BACKENDS, ["fp16", "fp32"]) if device.type == "cuda" else [("torch", "fp32")]
-    for (backend, precision), name in product(runtimes, ["consistent-point-nano", "tmtb-nano"]):
+    for (backend, precision), name in product(runtimes, BUNDLED):
         title = f"{name}, {backend}, {precision}"
         try:
             model = crowdzoo.load(name, backend=backend, device=str(device), precision=precision)
@@ -129,7 +130,7 @@ def scan(device):
 
 def training(device):
     """Short semi-supervised runs that are stopped and resumed."""
-    for name in ("consistent-point-nano", "tmtb-nano"):
+    for name in BUNDLED:
         with tempfile.TemporaryDirectory() as scratch:
             data, out = Path(scratch, "data"), Path(scratch, "model")
             data.mkdir()

@@ -17,6 +17,8 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.images import Picture
 from crowdzoo.model import Model
 from crowdzoo.nets import CountingNetwork
+from crowdzoo.resolution import first_scale
+from crowdzoo.result import Result
 from crowdzoo.scenes import draw_scene
 from crowdzoo.stored import StoredModel
 
@@ -77,7 +79,7 @@ def check_precisions(
         rounded = _with_rounding(graph, _REDUCED[precision]) if precision in _REDUCED else graph
         model = Model(config, OnnxRuntimeBackend(open_session(rounded.SerializeToString())))
         try:
-            counts[precision] = [model.predict(picture).count for picture, _ in _some(pictures)]
+            counts[precision] = [_first_look(model, picture).count for picture, _ in _some(pictures)]
         except CrowdzooError:
             if precision == "fp32":
                 raise  # in the others, it overflowed
@@ -91,8 +93,7 @@ def check_drift(exact: Model, reduced: StoredModel, pictures: CountedPictures) -
     model = Model(reduced.config, open_backend(reduced, "auto", "cpu", precision))
     counts, exact_counts, near = [], [], 0
     for picture, _ in pictures:
-        expected = exact.predict(picture)
-        result = model.predict(picture, scale=expected.scale)
+        expected, result = _first_look(exact, picture), _first_look(model, picture)
         counts.append(result.count)
         exact_counts.append(expected.count)
         near += int((KDTree(expected.points).query(result.points)[0] * expected.scale <= _NEAR_PIXELS).sum())
@@ -113,6 +114,11 @@ def describe_drift(figures: dict[str, Any]) -> str:
     return (text + ("." if figures["mae"] is None else ", with MAE {mae} against {fp32_mae}.")).format(
         **figures
     )
+
+
+def _first_look(model: Model, picture: Picture) -> Result:
+    """So that every precision sees the same pixels."""
+    return model.predict(picture, scale=first_scale(picture, model.config.resolution))
 
 
 def _some(pictures: CountedPictures) -> CountedPictures:

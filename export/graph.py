@@ -83,7 +83,9 @@ def _tidy(model: onnx.ModelProto) -> None:
         "class_probabilities": ("batch", "classes", "rows", "columns"),
     }
     for value in (*graph.input, *graph.output):
-        for axis, name in zip(value.type.tensor_type.shape.dim, axes[value.name], strict=False):
+        for axis, name in zip(
+            value.type.tensor_type.shape.dim, axes.get(value.name, ("batch",)), strict=False
+        ):
             axis.dim_param = name
 
 

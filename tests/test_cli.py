@@ -167,5 +167,5 @@ def test_bench_reports_consistent_figures(cli, scene):
     ).lines
     assert figures["runs"][0]["count_drift_percent"] == 0 and figures["p99_ms"] >= figures["latency_ms"]
     assert "bf16" in [choice["precision"] for choice in figures["skipped"]]
-    assert (figures["model"], figures["width"]) == ("consistent-point-nano", 96)
+    assert (figures["model"], figures["width"]) == ("consistent-point-small", 96)
     assert figures["speedup"] == pytest.approx(figures["baseline_ms"] / figures["latency_ms"], rel=0.05)

@@ -141,8 +141,8 @@ def test_aggregation_slides_inwards_at_a_border():
 def test_count_targets_keep_every_head_and_are_the_losss_minimum(points):
     target = losses.heads_per_cell(heads(*points), torch.zeros(1, 4, 4))
     assert target.sum() == pytest.approx(len(points), abs=1e-4)
-    assert count_loss(target, target, 0.5) == pytest.approx(0, abs=1e-4)
-    assert count_loss(target + 0.1, target, 0.5) > 1e-3
+    assert count_loss(target, target, 0.5, 2) == pytest.approx(0, abs=1e-4)
+    assert count_loss(target + 0.1, target, 0.5, 2) > 1e-3
 
 
 def test_the_teacher_averages_weights_and_statistics_and_copies_counters():

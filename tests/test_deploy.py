@@ -18,7 +18,7 @@ from crowdzoo.export import deploy
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 
-FAMILIES = pytest.mark.parametrize("name", ["consistent-point-nano", "tmtb-nano"])
+FAMILIES = pytest.mark.parametrize("name", ["consistent-point-small", "tmtb-nano"])
 needs_gpu = pytest.mark.skipif(not gpu.is_present(), reason="no NVIDIA GPU")
 CARD = gpu.Card(0, "Some GPU", "8.9", 13000)
 

@@ -12,7 +12,7 @@ from stand_in_hub import TOKEN, StandInHub
 import crowdzoo
 from crowdzoo.catalogue import find_model, install_folder
 
-NANO = "consistent-point-nano"
+SMALL = "consistent-point-small"
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def hub(monkeypatch, tmp_path):
     server.server_close()
 
 
-@pytest.mark.parametrize("name", [NANO, "tmtb-nano"])
+@pytest.mark.parametrize("name", [SMALL, "tmtb-nano"])
 def test_push_pull_and_predict_give_the_same_points_and_then_work_offline(hub, cli, photo, name):
     assert cli("push", name, "owner/mine").out == f"hf:owner/mine@{1:040x}\n"
     assert hub.repositories["owner/mine"]["private"] and len(hub.repositories["owner/mine"]["commits"]) == 2
@@ -58,17 +58,17 @@ def test_push_pull_and_predict_give_the_same_points_and_then_work_offline(hub, c
 
 def test_a_second_push_leaves_no_stale_graph_and_old_revisions_still_load(hub, cli):
     first = cli("push", "tmtb-nano", "owner/mine").out.strip()
-    shutil.copytree(find_model(NANO).folder, "bare", ignore=shutil.ignore_patterns("*.onnx"))
+    shutil.copytree(find_model(SMALL).folder, "bare", ignore=shutil.ignore_patterns("*.onnx"))
     Path("bare/training").mkdir()
     Path("bare/training/checkpoint.pt").write_text("private")
     assert cli("push", "bare", "owner/mine").status == 0
     assert set(hub.files("owner/mine")) == {"README.md", "config.json", "model.safetensors"}
-    assert repr(crowdzoo.load("hf:owner/mine", precision="fp32")) == f"Model({NANO}, torch on cpu, fp32)"
+    assert repr(crowdzoo.load("hf:owner/mine", precision="fp32")) == f"Model({SMALL}, torch on cpu, fp32)"
     assert crowdzoo.load(first).config.name == "tmtb-nano"
 
 
 def test_nothing_goes_public_unasked(hub, cli):
-    assert cli("push", NANO, "owner/open", "--public").status == 0
+    assert cli("push", SMALL, "owner/open", "--public").status == 0
     assert not hub.repositories["owner/open"]["private"]
     assert "is public. Add --public" in cli("push", "tmtb-nano", "owner/open").err
     assert len(hub.repositories["owner/open"]["commits"]) == 2
@@ -78,7 +78,9 @@ def test_the_zoo_is_published_and_fetched_by_name(hub, cli, monkeypatch):
     for name in ("tmtb-qnrf", "my-secret-camera"):
         shutil.copytree(find_model("tmtb-nano").folder, install_folder(name))
     assert cli("push", "--zoo", "owner").status == 0
-    assert set(hub.repositories) == {f"owner/{name}" for name in (NANO, "tmtb-nano", "tmtb-qnrf")}
+    assert set(hub.repositories) == {
+        f"owner/{name}" for name in (SMALL, "consistent-point-nano", "tmtb-nano", "tmtb-qnrf")
+    }
     shutil.rmtree(install_folder("tmtb-qnrf"))
     assert (
         "CROWDZOO_HUB_NAMESPACE" in cli("predict", "x.jpg", "--model", "tmtb-qnrf").err and not hub.downloads
@@ -90,10 +92,10 @@ def test_the_zoo_is_published_and_fetched_by_name(hub, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("token", "command", "message"),
     [
-        ("hf_wrong", ["push", NANO, "owner/new"], "refused your token"),
-        ("", ["push", NANO, "owner/new"], "you have no token"),
-        (TOKEN, ["push", NANO, "stranger/new"], "your token is for owner"),
-        (TOKEN, ["push", NANO, "new"], "OWNER/REPO"),
+        ("hf_wrong", ["push", SMALL, "owner/new"], "refused your token"),
+        ("", ["push", SMALL, "owner/new"], "you have no token"),
+        (TOKEN, ["push", SMALL, "stranger/new"], "your token is for owner"),
+        (TOKEN, ["push", SMALL, "new"], "OWNER/REPO"),
         (
             "hf_wrong",
             ["predict", "x.jpg", "--model", "hf:owner/mine"],
@@ -105,7 +107,7 @@ def test_the_zoo_is_published_and_fetched_by_name(hub, cli, monkeypatch):
     ],
 )
 def test_failures_name_their_cause(hub, cli, monkeypatch, token, command, message):
-    cli("push", NANO, "owner/mine")
+    cli("push", SMALL, "owner/mine")
     monkeypatch.setenv("HF_TOKEN", token)
     done = cli(*command)
     assert (done.status, done.out) == (1, "") and message in done.err and "hf_wrong" not in done.err
@@ -113,7 +115,7 @@ def test_failures_name_their_cause(hub, cli, monkeypatch, token, command, messag
 
 
 def test_a_download_cut_halfway_is_never_used(hub, cli, model, photo):
-    cli("push", NANO, "owner/mine")
+    cli("push", SMALL, "owner/mine")
     hub.cut = True
     done = cli("predict", photo, "--model", "hf:owner/mine")
     assert (done.status, done.out) == (1, "") and "Could not get model.onnx" in done.err
@@ -127,9 +129,9 @@ def test_a_failed_push_after_training_loses_nothing(hub, cli, write_scenes, no_e
     write_scenes(Path("set"), 3)
     command = [
         "train",
-        NANO,
+        SMALL,
         "--from",
-        NANO,
+        SMALL,
         "--data",
         "set",
         "--out",

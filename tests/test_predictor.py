@@ -43,17 +43,6 @@ def test_points_are_in_the_originals_pixels_at_any_scale(model, scene, scale):
     assert count_matches(result.points, scene[1], 6) >= 27
 
 
-def test_an_enlarged_photo_keeps_its_count(model):
-    result = model.predict(draw_scene(120, seed=3)[0].resize((4096, 3072)))
-    assert result.scale < 1
-    assert result.count == pytest.approx(120, rel=0.08)
-
-
-def test_a_large_photo_of_small_heads_is_looked_at_closely(model):
-    mosaic = np.tile(np.asarray(draw_scene(150, 512, 512, seed=4)[0]), (6, 6, 1))
-    assert model.predict(mosaic).count == pytest.approx(36 * 150, rel=0.12)
-
-
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "torch"])
 def test_backends_agree(model, scene, backend):
     if backend == "openvino" and model.backend.name != backend:
@@ -73,12 +62,22 @@ def test_default_precision_keeps_far_coordinates_exact(model):
 @settings(max_examples=6)
 @given(st.integers(520, 1100), st.integers(520, 900), st.integers(512, 520))
 def test_tiles_give_the_heads_of_one_pass(width, height, tile):
-    whole = crowdzoo.load(precision="fp32")
+    whole = crowdzoo.load("consistent-point-nano", precision="fp32")
     tiled = Model(replace(whole.config, tile=tile), whole.backend)
     image = draw_scene(300, width, height, seed=width)[0]
-    expected, result = whole.predict(image), tiled.predict(image)
+    expected, result = whole.predict(image, scale=1), tiled.predict(image, scale=1)
     assert result.count == expected.count == count_matches(result.points, expected.points, 0.01)
     np.testing.assert_allclose(result.density, expected.density, atol=1e-4)
+
+
+def test_tiles_hardly_change_the_default_models_heads(model):
+    image = draw_scene(300, 1100, 900, seed=5)[0]
+    expected, result = (
+        model.predict(image),
+        Model(replace(model.config, tile=700), model.backend).predict(image),
+    )
+    assert abs(result.count - expected.count) <= 2
+    assert count_matches(result.points, expected.points, 1) >= 0.98 * expected.count > 0
 
 
 def test_an_onnx_file_works_alone(model, photo, tmp_path):
@@ -105,8 +104,8 @@ def test_stream_reads_only_a_little_ahead(model):
     assert len(taken) <= 6
 
 
-def test_batches_and_lanes_keep_order_results_and_failures(model, tmp_path):
-    sizes = []
+def test_batches_and_lanes_keep_order_results_and_failures(tmp_path):
+    model, sizes = crowdzoo.load("consistent-point-nano", precision="fp32"), []
 
     class Wide(Backend):
         batch, lanes, max_side = 4, 3, 600

@@ -102,6 +102,19 @@ def test_unlabelled_images_change_the_weights_after_the_burn_in(cli, data, no_ex
     assert framework in Path("c/README.md").read_text()
 
 
+@pytest.mark.parametrize("recipe", ["consistent-point-small", "consistent-point-nano"])
+def test_adapting_the_default_leaves_its_imagenet_network_alone(cli, data, no_export, recipe):
+    assert cli(*train("schedule.steps=4", recipe=recipe), "--from", "consistent-point-small").status == 0
+    before, after = (
+        load_file(find_model("consistent-point-small").weights),
+        load_file("out/model.safetensors"),
+    )
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert {"head.output.bias", "context.presence.deep.bias"} <= changed
+    assert not any(name.startswith("context.backbone") for name in changed)
+    assert "network.context = true" in Path("out/README.md").read_text()
+
+
 def test_adapting_leaves_a_folder_that_runs_at_full_speed(cli, data, model, tmp_path):
     options = ["--from", "consistent-point-nano", "--data", "set", "--minutes", "0.03", "--out", "mine"]
     outcome = cli("train", "consistent-point-nano", *options)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from crowdzoo.training.data.crops import CropSampler
 from crowdzoo.training.data.dataset import find_dataset
@@ -86,3 +87,27 @@ def test_camera_faults_change_a_crop_but_leave_things_where_they_were(seed):
     assert torch.nonzero(worn > 0.6 * worn.max()).float().mean(0).tolist() == pytest.approx(
         [22.5, 40.5], abs=2
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "shrinking"), [("consistent-point-small", 0.5), ("consistent-point-sha", 1)]
+)
+def test_large_frames_are_learned_at_the_size_that_prediction_starts_from(tmp_path, name, shrinking):
+    Image.new("RGB", (2560, 1440)).save(tmp_path / "frame.jpg")
+    (tmp_path / "frame.txt").write_text("1000 600")
+    recipe = load_recipe(name, adapting=True)
+    chosen = select([find_dataset(tmp_path)], recipe.data, 0)
+    store = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)[0].store
+    assert store.images[0].shape[1] == 2560 * shrinking
+    assert store.points[0].tolist() == [[1000 * shrinking, 600 * shrinking]]
+
+
+def test_native_crops_keep_their_pixels(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8)
+    store = ImageStore([(pixels, np.empty((0, 2), np.float32))], torch.device("cpu"), tmp_path)
+    sampler = CropSampler(store, CropSettings(64, native_share=1, tilt_share=1), torch.device("cpu"), 0)
+    images, _, windows = sampler.draw(0, np.random.default_rng(0))
+    for image, (_, left, top, _, flip, _) in zip(images, windows, strict=True):
+        np.testing.assert_array_equal(
+            image.flip(1) if flip else image, pixels[top : top + 64, left : left + 64]
+        )

@@ -38,7 +38,7 @@ class DataSettings:
     """Of the labelled crops, taken from drawn pictures of nobody."""
     empty_share: float = 0.0
     sparse_share: float = 0.0
-    """At least these shares of the labelled crops come from images of nobody, and of under 12 people."""
+    """Of the labelled crops, kept for images of nobody and of under 12 people, if these would get less."""
     benchmark: str = ""
     benchmark_images: int = 0
     benchmark_names: str = ""
@@ -64,6 +64,8 @@ class CropSettings:
     wide_scale: tuple[float, float] = (0.4, 3.0)
     wide_share: float = 0.0
     """Of the images, scaled log-uniformly over `wide_scale` instead."""
+    native_share: float = 0.0
+    """Of the images, not resampled at all. A network that never sees pixels that sharp overcounts them."""
     around_head_share: float = 0.0
     """Of the crops, placed so that they hold a randomly chosen head."""
     colour: float = 0.0
@@ -80,7 +82,7 @@ class CropSettings:
         require_within(self, 1, 4096, "images", "per_image")
         require_within(self, 0, 4096, "unlabelled_images")
         require_within(self, 0.05, 20, "scale", "wide_scale")
-        require_within(self, 0, 1, "wide_share", "around_head_share", "tilt_share")
+        require_within(self, 0, 1, "wide_share", "native_share", "around_head_share", "tilt_share")
         require_within(self, 0, 1, "colour", "grey_share", "fault_share")
 
 
@@ -151,6 +153,11 @@ class Recipe:
     data: DataSettings = field(default_factory=DataSettings)
     crops: CropSettings = field(default_factory=CropSettings)
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+
+    @property
+    def resolution(self) -> Resolution:
+        """At which crops are cut. An `auto` model learns at the size of its first look."""
+        return self.data.max_side or ("auto" if self.model.resolution == "auto" else "native")
 
 
 def recipe_names() -> list[str]:

@@ -17,8 +17,9 @@ def training_record(
     recipe: Recipe, selection: Selection, loop: Loop, processes: Processes, start: StoredModel | None
 ) -> dict[str, Any]:
     state, device = loop.state, processes.device
-    backbone = loop.method.network.architecture()["backbone"]
-    weights = f"ImageNet weights ({backbone})" if recipe.model.imagenet else "random weights"
+    if start:  # its network is trained, whatever the recipe's
+        recipe = replace(recipe, network=start.config.architecture)
+    weights = "ImageNet weights" if recipe.model.imagenet else "random weights"
     if donor := Path(recipe.model.shared_layers_from).name:  # a card must not give away its owner's folders
         weights = f"{donor} in the layers that they share, else {weights}"
     processor = f"CPU, threads: {torch.get_num_threads()}"

@@ -11,7 +11,7 @@ from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.stored import CONFIG_FILE, StoredModel, home_folder
 
-DEFAULT_MODEL = "consistent-point-nano"
+DEFAULT_MODEL = "consistent-point-small"
 PAPER_MODELS = tuple(
     f"{method}-{dataset}{labelled}"
     for method, datasets in {"consistent-point": "sha shb qnrf jhu nwpu", "tmtb": "sha shb qnrf jhu"}.items()

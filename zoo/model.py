@@ -16,12 +16,14 @@ from crowdzoo.density import points_from_density
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.images import ImageInput, Picture, Pixels
 from crowdzoo.pipeline import ahead, batches
-from crowdzoo.resolution import SceneScales, first_scale, look_closer
+from crowdzoo.resolution import best_look, first_scale
 from crowdzoo.result import Outage, Result
+from crowdzoo.rgb import shrunk
 from crowdzoo.sources import Sources, pictures_of
 from crowdzoo.tiling import best, fits_whole, run_in_tiles
 from crowdzoo.tracking import Tracker
 from crowdzoo.video.addresses import FROZEN_AFTER, Camera
+from crowdzoo.video.scales import SceneScales
 from crowdzoo.zones import ZoneInput, read_zones
 
 Outcome = TypeVar("Outcome")
@@ -33,7 +35,7 @@ class _Prepared(NamedTuple):
     picture: Picture
     scale: float
     pixels: Pixels | None
-    may_look_closer: bool
+    may_look_again: bool
 
 
 def load(
@@ -142,13 +144,13 @@ class Model:
         if isinstance(image, ImageError):
             raise image
         picture = image if isinstance(image, Picture) else Picture(image)
-        may_look_closer = scale is None and self.config.resolution == "auto"
+        may_look_again = scale is None and self.config.resolution == "auto"
         scale = scale or first_scale(picture, self.config.resolution)
         if (only := self.config.export.size) and picture.size_at(scale) != only:
             sizes = (*only, *picture.size_at(scale))
             raise ImageError(picture.source, "this export takes {} x {} only, not {} x {}".format(*sizes))
         small = picture.width * picture.height * max(scale, 1) ** 2 <= _READ_AHEAD_PIXELS
-        return _Prepared(picture, scale, picture.pixels(scale) if small else None, may_look_closer)
+        return _Prepared(picture, scale, picture.pixels(scale) if small else None, may_look_again)
 
     def _batch_kind(self, item: _Prepared | ImageError) -> object:
         """Equal for images that can run together."""
@@ -170,16 +172,20 @@ class Model:
         ]
 
     def _finish(self, prepared: _Prepared, outputs: Outputs | None = None) -> Result:
-        result = (
-            self._decode(prepared.picture, prepared.scale, outputs) if outputs else self._count(*prepared[:3])
-        )
-        if prepared.may_look_closer:
-            return look_closer(result, lambda scale: self._count(prepared.picture, scale))
-        return result
-
-    def _count(self, picture: Picture, scale: float, pixels: Pixels | None = None) -> Result:
+        picture, scale, pixels, may_look_again = prepared
         pixels = picture.pixels(scale) if pixels is None else pixels
-        return self._decode(picture, scale, run_in_tiles(self.backend, pixels, self.config.tile))
+
+        def count_at(other: float) -> Result:
+            # A smaller view is made from the first, which spares decoding the file again.
+            view = shrunk(pixels, picture.size_at(other)) if other < scale else picture.pixels(other)
+            return self._decode(picture, other, self._run(view))
+
+        outputs = outputs or self._run(pixels)
+        result = self._decode(picture, scale, outputs)
+        return best_look(result, count_at, has_chances="scores" in outputs) if may_look_again else result
+
+    def _run(self, pixels: Pixels) -> Outputs:
+        return run_in_tiles(self.backend, pixels, self.config.tile)
 
     def _decode(self, picture: Picture, scale: float, outputs: Outputs) -> Result:
         seen = picture.size_at(scale)

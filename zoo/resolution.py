@@ -1,26 +1,30 @@
 """The size at which the network sees a picture.
 
 A count should not depend on the camera's megapixels. `auto` starts from a size like that of the training
-images, and doubles it only while that can show more people.
+images. Low scores then tell that the heads are too large or too small, and packed points that they merge.
 """
 
 import math
 from collections.abc import Callable
-from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from crowdzoo.config import Resolution
-from crowdzoo.errors import ImageError
 from crowdzoo.images import Picture
 from crowdzoo.result import Result
-from crowdzoo.video.addresses import Feed
+
+CountAt = Callable[[float], Result]
 
 _FIRST_LOOK_PIXELS = 2_200_000  # Full HD is seen as it is
-# These were set on validation images, shrunk and enlarged.
-_ROOMY_GAP = 16  # pixels, as the network saw them; nearer heads start to merge
-_SURE_SCORE = 0.8
-_CREDIBLE_SCORE = 0.6  # the mean falls below this where heads are too large and texture passes for people
+_ENLARGED_PIXELS = 500_000
+_SHORTEST_SIDE = 40
+# The rest were set on validation images, shrunk and enlarged.
+_BLOCK = 32  # pixels, as the network saw them
+_ROOMY, _PACKED = 2, 11  # heads in a block
+_SURE_SCORE, _SETTLED_SCORE, _CREDIBLE_SCORE = 0.8, 0.7, 0.6  # means over a picture's heads
+_BREAK_EVEN_SCORE = 0.4
 _WORTHWHILE_GAIN = 1.12
-_SCENE_SECONDS = 10
+_LEAST_KEPT = 0.9
 
 
 def first_scale(picture: Picture, resolution: Resolution) -> float:
@@ -32,51 +36,58 @@ def first_scale(picture: Picture, resolution: Resolution) -> float:
     return min(1.0, resolution / max(picture.width, picture.height))
 
 
-def look_closer(first: Result, count_at: Callable[[float], Result]) -> Result:
-    result, scale = first, first.scale
-    while scale < 1 and not _is_clear(result):
+def best_look(first: Result, count_at: CountAt, *, has_chances: bool) -> Result:
+    """From `auto`'s first look. A density model's scores are no chances: shrinking raises them."""
+    further = _step_back(first, count_at) if has_chances else first
+    return further if further is not first else _enlarge(_step_closer(first, count_at), count_at)
+
+
+def _step_back(result: Result, count_at: CountAt) -> Result:
+    """A large head makes a few unsure points, or none. An unsure answer gives way only to a credible one."""
+    for scale in (result.scale / 2, result.scale / 4, result.scale / 8):
+        if _confidence(result) >= _SETTLED_SCORE or min(result.picture.size_at(scale)) < _SHORTEST_SIDE:
+            break
+        further = count_at(scale)
+        if _confidence(further) >= _CREDIBLE_SCORE and _evidence(further) > _evidence(result):
+            result = further
+    return result
+
+
+def _step_closer(result: Result, count_at: CountAt) -> Result:
+    """Towards the picture's own size, while that can show more people."""
+    scale = result.scale
+    while scale < 1 and not (_confidence(result) >= _SURE_SCORE and _crowding(result, 0.75) <= _ROOMY):
         scale *= 2
         closer = count_at(scale)
-        if _is_credible(closer) and closer.scores.sum() > _WORTHWHILE_GAIN * result.scores.sum():
+        gains = closer.scores.sum() > _WORTHWHILE_GAIN * result.scores.sum()
+        if gains and _confidence(closer) >= _CREDIBLE_SCORE:
             result = closer
-        elif _is_credible(result):
+        elif _confidence(result) >= _CREDIBLE_SCORE or (scale >= 0.5 and not closer.count):
             break
     return result
 
 
-class SceneScales:
-    """A video's scale is chosen on one frame and then kept a while, which is quicker and steadier."""
-
-    def __init__(
-        self, resolution: Resolution, count: Callable[[Picture], Result], asked: float | None
-    ) -> None:
-        self._resolution, self._count, self._asked = resolution, count, asked
-        self._chosen: WeakKeyDictionary[Feed, tuple[object, float]] = WeakKeyDictionary()
-
-    def of(self, image: object) -> float | None:
-        """None leaves the choice to the picture."""
-        if (
-            self._asked
-            or not isinstance(image, Picture)
-            or not image.feed
-            or first_scale(image, self._resolution) == 1
-        ):
-            return self._asked
-        scene = image.width, image.height, (image.time or 0) // _SCENE_SECONDS
-        if self._chosen.get(image.feed, (None, 0))[0] != scene:
-            try:
-                self._chosen[image.feed] = scene, self._count(image).scale
-            except ImageError:
-                return None  # it fails again in its turn, and is reported then
-        return self._chosen[image.feed][1]
+def _enlarge(result: Result, count_at: CountAt) -> Result:
+    """A small picture of a packed crowd gains no detail by it, but its heads get cells of their own."""
+    for scale in (1.5, 2.0):
+        if result.width * result.height * scale**2 <= _ENLARGED_PIXELS and _crowding(result, 0.5) >= _PACKED:
+            larger = count_at(scale)
+            if larger.count < _LEAST_KEPT * result.count:  # it has magnified blur
+                break
+            result = larger
+    return result
 
 
-def _is_credible(result: Result) -> bool:
-    return bool(result.count and result.scores.mean() >= _CREDIBLE_SCORE)
+def _confidence(result: Result) -> float:
+    return float(result.scores.mean()) if result.count else 0.0
 
 
-def _is_clear(result: Result) -> bool:
-    """Whether the heads are sure, and three quarters of them have room."""
-    if not result.count or result.scores.mean() < _SURE_SCORE:
-        return False
-    return bool((result.gaps() * result.scale >= _ROOMY_GAP).mean() >= 0.75)
+def _evidence(result: Result) -> float:
+    return float((result.scores - _BREAK_EVEN_SCORE).sum())
+
+
+def _crowding(result: Result, quantile: float) -> int:
+    """How many heads are in a head's block, at this quantile of the heads."""
+    x, y = (result.points * (result.scale / _BLOCK)).astype(np.int64).T
+    blocks = y * (x.max(initial=0) + 1) + x
+    return int(np.sort(np.bincount(blocks)[blocks])[int(quantile * result.count)]) if result.count else 0

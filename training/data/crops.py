@@ -121,13 +121,16 @@ class CropSampler:
         return [int(orders[lap][place]) for lap, place in turns]
 
     def _choose_scale(self, rng: np.random.Generator) -> float:
-        if rng.random() < self.settings.wide_share:
+        kind = rng.random()
+        if kind >= 1 - self.settings.native_share:
+            return 1.0
+        if kind < self.settings.wide_share:
             return float(np.exp(rng.uniform(*np.log(sorted(self.settings.wide_scale)))))
         return rng.uniform(min(self.settings.scale), max(self.settings.scale))
 
     def _choose_window(self, index: int, scale: float, flip: bool, rng: np.random.Generator) -> Window:
         heads, (height, width) = self.store.points[index], self.store.images[index].shape[:2]
-        tilted = self.settings.tilt_share and rng.random() < self.settings.tilt_share
+        tilted = scale != 1 and self.settings.tilt_share and rng.random() < self.settings.tilt_share
         window = Window(index, 0, 0, 0, flip, rng.uniform(-_MOST_TILT, _MOST_TILT) if tilted else 0.0)
         side = min(round(self.settings.size * window.overhang / scale), height, width)
         room = np.array([width - side, height - side])

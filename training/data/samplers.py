@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from crowdzoo.config import Resolution
 from crowdzoo.images import Pixels
+from crowdzoo.resolution import first_scale
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.data.clutter import draw_clutter
 from crowdzoo.training.data.crops import CropSampler
@@ -35,7 +37,7 @@ def build_samplers(
     """The labelled images' sampler, and the unlabelled images' if there are any."""
     data, seed = recipe.data, recipe.schedule.seed
     images = chain(
-        _decoded(selection.labelled, data.max_side),
+        _decoded(selection.labelled, recipe.resolution),
         _drawn() if data.drawn_share else (),
         ((draw_clutter(n), _NOBODY) for n in range(_CLUTTER_PICTURES if data.clutter_share else 0)),
     )
@@ -45,7 +47,7 @@ def build_samplers(
     if not selection.unlabelled:
         return labelled, None
     crops = replace(recipe.crops, images=recipe.crops.unlabelled_images or recipe.crops.images)
-    store = ImageStore(_decoded(selection.unlabelled, data.max_side), device, scratch)
+    store = ImageStore(_decoded(selection.unlabelled, recipe.resolution), device, scratch)
     return labelled, CropSampler(store, crops, device, seed + 1)
 
 
@@ -73,18 +75,18 @@ def _chances(counts: NDArray[np.int64], real: int, data: DataSettings) -> NDArra
     return weights
 
 
-def decode(sample: Sample, max_side: int) -> tuple[Pixels, Points]:
+def decode(sample: Sample, resolution: Resolution) -> tuple[Pixels, Points]:
     picture = sample.open()
-    scale = min(1, max_side / max(picture.width, picture.height)) if max_side else 1
+    scale = first_scale(picture, resolution)
     factor = np.divide(picture.size_at(scale), (picture.width, picture.height))
     points = _NOBODY if sample.points is None else sample.points
     return picture.pixels(scale), (points * factor).astype(np.float32)
 
 
-def _decoded(samples: Sequence[Sample], max_side: int) -> Iterator[tuple[Pixels, Points]]:
+def _decoded(samples: Sequence[Sample], resolution: Resolution) -> Iterator[tuple[Pixels, Points]]:
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as decoders:
         for first in range(0, len(samples), _DECODED_AT_ONCE):
-            yield from decoders.map(decode, samples[first : first + _DECODED_AT_ONCE], repeat(max_side))
+            yield from decoders.map(decode, samples[first : first + _DECODED_AT_ONCE], repeat(resolution))
 
 
 def _drawn() -> Iterator[tuple[Pixels, Points]]:

@@ -3,6 +3,8 @@
 A trunk trained on crowds forgets what else the world holds, and sees too little of a nearby person.
 """
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +15,7 @@ PRESENCE_CELLS = 4
 """The side of a presence cell, in the head's cells."""
 
 _WIDTH = 128
-_DOUBT = -0.7  # the presence logit at which heads count half; set on validation images
+_DOUBT = -1.5  # the presence logit at which heads count half; set on validation images
 _STEEPNESS = 2.0
 
 
@@ -21,6 +23,7 @@ class Context(nn.Module):
     def __init__(self, backbone: str, channels: int, *, imagenet: bool) -> None:
         super().__init__()
         self.backbone, (middle, deep) = build_backbone(backbone, imagenet=imagenet, strides=(16, 32))
+        self.backbone.requires_grad_(False).eval()
         self.dropout = nn.Dropout(
             0.2
         )  # a few hundred training images are easily told apart by these features
@@ -32,6 +35,11 @@ class Context(nn.Module):
         )
         self.refine = Residual(channels)
         self.presence = _Presence(middle, deep)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.eval()
+        return self
 
     def forward(self, normalised: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor]:
         """The trunk's map at stride 16 with the context added, and the presence logits at stride 8."""

@@ -38,12 +38,14 @@ class P2PNetSettings:
     """A second copy of the backbone looks at the picture at half size."""
     threshold: float = 0.5
     """The published head counts the scores above this. The compact head has a count channel."""
+    sure_score: float = 0.0
+    """In prediction, a cell counts for less if no point within 32 pixels scores this much."""
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.context and self.head != "compact":
-            raise ValueError("context needs the compact head")
+        if (self.context or self.blocks or self.sure_score) and self.head != "compact":
+            raise ValueError("blocks, context and sure_score need the compact head")
 
 
 class Proposals(NamedTuple):
@@ -113,6 +115,9 @@ class P2PNet(CountingNetwork):
             if self.context:
                 kept = credence(head[:, _PRESENCE_CHANNEL])
                 scores, density = scores * kept[:, None], density * kept
+            if self.settings.sure_score:
+                nearby = nn.functional.max_pool2d(scores.amax(1, keepdim=True), 9, 1, 4)[:, 0]
+                density = density * (nearby / self.settings.sure_score).clamp(max=1).square()
             density = unpadded(density, height, width)
             counted = {"count": density.sum(2).sum(1).round(), "density": density}
         return {"scores": _in_order(scores), "points": _as_points(across, down)} | counted

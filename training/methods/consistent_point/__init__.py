@@ -124,7 +124,8 @@ class ConsistentPoint(Method):
         settings = self.settings
         view = recolour(images, settings.student_colour, settings.student_colour / 2, step.rng)
         view = view.flip(2) if settings.student_mirror else view
-        answers = [_propose(student, view, step) for student in students]
+        # The presence head is a check on the trunk, so it must not learn from the trunk's guesses.
+        answers = [_propose(student, view, step)._replace(presence=None) for student in students]
         total = torch.zeros((), device=images.device)
         with torch.no_grad():
             teachers = answers[::-1] if self._crossed else [_propose(self.partner.eval(), images, step)]

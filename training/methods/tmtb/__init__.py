@@ -128,7 +128,7 @@ class TasteMoreTasteBetter(Method):
             "structure": losses.structure_loss(density, target),
             "total_variation": losses.total_variation_loss(density, target),
             "class": functional.cross_entropy(logits, count_classes(target)),
-            "count": count_loss(density, target, 0.5, settings.total_weight),
+            "count": count_loss(density, target, cell_weight=0.5, total_weight=settings.total_weight),
         }
         weighted = [getattr(settings, f"{name}_weight") * value for name, value in figures.items()]
         return figures | {"loss": torch.stack(weighted).sum()}

@@ -36,7 +36,7 @@ class InpaintingRounds:
         # A run that never reached a checkpoint may be started over with other images.
         owner, images = (
             self._folder / "images.txt",
-            f"{workplace.selection.fingerprint()} {workplace.recipe.data.max_side}",
+            f"{workplace.selection.fingerprint()} {workplace.recipe.resolution}",
         )
         if workplace.is_main:
             if owner.exists() and owner.read_text() != images:
@@ -73,7 +73,7 @@ class InpaintingRounds:
             "settings": asdict(self._settings),
             "device": self._settings.device or str(student.mean.device),
             "network": student.architecture(),
-            "max_side": workplace.recipe.data.max_side,
+            "resolution": workplace.recipe.resolution,
             "seed": workplace.recipe.schedule.seed,
             "images": [
                 (group, index, str(sample.image.absolute()), sample.apply_exif)

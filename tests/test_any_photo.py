@@ -1,0 +1,70 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageFilter
+from videos import write_video
+
+import crowdzoo
+from crowdzoo.scenes import draw_scene
+from crowdzoo.training.metrics import count_matches
+
+
+def test_an_enlarged_photo_keeps_its_count(model):
+    result = model.predict(draw_scene(120, seed=3)[0].resize((4096, 3072)))
+    assert result.scale < 1
+    assert result.count == pytest.approx(120, rel=0.08)
+
+
+def test_a_large_photo_of_small_heads_is_looked_at_closely(model):
+    mosaic = np.tile(np.asarray(draw_scene(150, 512, 512, seed=4)[0]), (6, 6, 1))
+    assert model.predict(mosaic).count == pytest.approx(36 * 150, rel=0.12)
+
+
+@pytest.mark.parametrize("zoom", [6, 12])
+def test_a_nearby_person_is_one_point(model, zoom):
+    image, heads = draw_scene(3, 160, 128, seed=2)
+    result = model.predict(image.resize((160 * zoom, 128 * zoom), Image.Resampling.BICUBIC))
+    assert result.count == count_matches(result.points, heads * zoom, 8 * zoom) == 3
+
+
+def test_a_thumbnail_of_a_packed_crowd_is_enlarged(model):
+    thumbnail = draw_scene(700, 512, 384, seed=6)[0].resize((256, 192), Image.Resampling.LANCZOS)
+    result = model.predict(thumbnail)
+    assert result.scale > 1
+    assert abs(result.count - 700) < abs(model.predict(thumbnail, scale=1).count - 700)
+
+
+def compressed(image):
+    image.save(file := io.BytesIO(), "JPEG", quality=12)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        compressed,
+        lambda image: image.convert("L"),
+        lambda image: image.filter(ImageFilter.GaussianBlur(1.5)),
+        lambda image: ImageEnhance.Brightness(image).enhance(0.25),
+    ],
+    ids=["jpeg", "grey", "blur", "dark"],
+)
+def test_a_poor_picture_keeps_its_count(model, scene, spoil):
+    assert model.predict(spoil(scene[0])).count == pytest.approx(30, abs=3)
+
+
+@pytest.mark.parametrize("name", [None, "consistent-point-nano", "tmtb-nano"])
+def test_blank_and_noise_frames_hold_nobody(name):
+    model, rng, shape = crowdzoo.load(name), np.random.default_rng(0), (480, 640, 3)
+    frames = [np.zeros(shape), np.full(shape, 255), rng.integers(256, size=shape), rng.normal(128, 20, shape)]
+    assert [model.predict(frame.astype(np.uint8)).count for frame in frames] == [0] * 4
+
+
+def test_a_videos_scale_follows_its_scenes_not_its_frames(model, tmp_path):
+    far = np.asarray(draw_scene(40, 640, 512, seed=1)[0])
+    near = np.asarray(draw_scene(1, 64, 64, seed=2)[0].crop((0, 0, 64, 51)).resize((640, 512)))
+    results = list(
+        model.stream(write_video(tmp_path / "a.mp4", [far] * 30 + [near] * 40 + [far] * 10), every=10)
+    )
+    assert [result.scale == 1 for result in results] == [True] * 5 + [False] * 2 + [True]
