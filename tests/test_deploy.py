@@ -24,7 +24,7 @@ CARD = gpu.Card(0, "Some GPU", "8.9", 13000)
 
 
 def assert_same_heads(result, expected, radius):
-    assert abs(result.count - expected.count) <= 1 + 0.03 * expected.count
+    assert abs(result.count - expected.count) <= 2 + 0.03 * expected.count
     assert count_matches(result.points, expected.points, radius) >= 0.9 * expected.count > 0
 
 

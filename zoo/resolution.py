@@ -20,11 +20,10 @@ _ENLARGED_PIXELS = 500_000
 _SHORTEST_SIDE = 40
 # The rest were set on validation images, shrunk and enlarged.
 _BLOCK = 32  # pixels, as the network saw them
-_ROOMY, _PACKED = 2, 11  # heads in a block
+_ROOMY, _PACKED = 2, 7  # heads in a block
 _SURE_SCORE, _SETTLED_SCORE, _CREDIBLE_SCORE = 0.8, 0.7, 0.6  # means over a picture's heads
 _BREAK_EVEN_SCORE = 0.4
 _WORTHWHILE_GAIN = 1.12
-_LEAST_KEPT = 0.9
 
 
 def first_scale(picture: Picture, resolution: Resolution) -> float:
@@ -72,7 +71,7 @@ def _enlarge(result: Result, count_at: CountAt) -> Result:
     for scale in (1.5, 2.0):
         if result.width * result.height * scale**2 <= _ENLARGED_PIXELS and _crowding(result, 0.5) >= _PACKED:
             larger = count_at(scale)
-            if larger.count < _LEAST_KEPT * result.count:  # it has magnified blur
+            if larger.count < _WORTHWHILE_GAIN * result.count:
                 break
             result = larger
     return result
