@@ -82,7 +82,7 @@ def _training(record: dict[str, Any]) -> list[str]:
             else []
         )
     data, recipe = record["data"], record["recipe"]
-    drawn = recipe["data"]["drawn_share"] + recipe["data"].get("clutter_share", 0)
+    drawn = recipe["data"]["drawn_share"] + recipe["data"]["clutter_share"]
     rows = [
         ["Method", record["method"]],
         ["Started from", record["started_from"]],

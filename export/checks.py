@@ -1,6 +1,6 @@
 """Does an export give its network's answers, and in which precisions?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 from scipy.spatial import KDTree
 
-from crowdzoo.backends import installed_onnx_backends, open_backend
+from crowdzoo.backends import Outputs, installed_onnx_backends, open_backend
 from crowdzoo.backends.onnxruntime import OnnxRuntimeBackend, open_session
 from crowdzoo.backends.torch import TorchBackend
 from crowdzoo.config import ModelConfig
@@ -47,22 +47,10 @@ def check_parity(network: CountingNetwork, file: Path, config: ModelConfig) -> N
             outputs = backend.run(scene)
             if outputs.keys() != wanted.keys():
                 raise CrowdzooError(f"The export gives {', '.join(outputs)}, not {', '.join(wanted)}")
-            for output, values in wanted.items():
-                gap = (
-                    np.abs(outputs[output] - values).max()
-                    if outputs[output].shape == values.shape
-                    else np.inf
-                )
-                # A count may round the other way, and a score may sit on the threshold.
-                allowed = _TOLERANCES.get(output) or 1 + 2 * _SUM_TOLERANCE * values.max()
-                if output == "density" and gap <= allowed:
-                    gap, allowed = (
-                        abs(outputs[output].sum() - values.sum()),
-                        0.02 + _SUM_TOLERANCE * values.sum(),
-                    )
+            for what, gap, allowed in _gaps(outputs, wanted):
                 if not gap <= allowed:
                     raise CrowdzooError(
-                        f"The export is wrong in {name}: its {output} are off by {gap:.3g}, "
+                        f"The export is wrong in {name}: its {what} are off by {gap:.3g}, "
                         f"where {allowed:.3g} is allowed"
                     )
 
@@ -114,6 +102,18 @@ def describe_drift(figures: dict[str, Any]) -> str:
     return (text + ("." if figures["mae"] is None else ", with MAE {mae} against {fp32_mae}.")).format(
         **figures
     )
+
+
+def _gaps(outputs: Outputs, wanted: Outputs) -> Iterator[tuple[str, float, float]]:
+    """What is compared, how far off it is, and how far it may be."""
+    # A count may round the other way, and a score may sit on the threshold.
+    tolerances = _TOLERANCES | {"count": 1 + 2 * _SUM_TOLERANCE * wanted["count"].max()}
+    for name, values in wanted.items():
+        fits = outputs[name].shape == values.shape
+        yield name, np.abs(outputs[name] - values).max() if fits else np.inf, tolerances[name]
+    if "density" in wanted:
+        total = wanted["density"].sum()
+        yield "density's sums", abs(outputs["density"].sum() - total), 0.02 + _SUM_TOLERANCE * total
 
 
 def _first_look(model: Model, picture: Picture) -> Result:

@@ -68,3 +68,11 @@ def test_a_videos_scale_follows_its_scenes_not_its_frames(model, tmp_path):
         model.stream(write_video(tmp_path / "a.mp4", [far] * 30 + [near] * 40 + [far] * 10), every=10)
     )
     assert [result.scale == 1 for result in results] == [True] * 5 + [False] * 2 + [True]
+
+
+def test_no_frame_of_a_video_is_counted_twice(tmp_path, monkeypatch):
+    model, batches = crowdzoo.load("consistent-point-nano"), []
+    run = model.backend.run
+    monkeypatch.setattr(model.backend, "run", lambda images: batches.append(len(images)) or run(images))
+    frame = np.asarray(draw_scene(40, 640, 512, seed=1)[0])
+    assert len(list(model.stream(write_video(tmp_path / "a.mp4", [frame] * 6)))) == sum(batches) == 6

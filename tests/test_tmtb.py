@@ -181,6 +181,16 @@ def test_few_and_repeated_heads_keep_their_mass(tmp_path, points):
     assert found.sum() == pytest.approx(len(points), abs=1e-4)
 
 
+def test_each_copy_of_a_repeated_image_has_its_heads(tmp_path):
+    heads = np.float32([[24, 24], [36, 28], [30, 40]])
+    store = ImageStore([(np.zeros((64, 64, 3), np.uint8), heads)], torch.device("cpu"), tmp_path)
+    once, repeated = (
+        targets.DensityTargets((0, 4))(store, [Window(0, 0, 0, side, False)], side, torch.device("cpu"))[0]
+        for side in (64, 128)
+    )
+    np.testing.assert_allclose(repeated, once.repeat(2, 2), atol=1e-5)
+
+
 def test_a_class_is_the_number_of_thresholds_strictly_exceeded():
     assert targets.count_classes(torch.tensor([0, 0.00016, 0.0002, 1.0, 99])).tolist() == [0, 0, 1, 19, 24]
 
@@ -253,3 +263,12 @@ def test_a_paper_recipe_trains(small_vmamba, cli, write_scenes, no_export):
     done = cli("train", "tmtb-sha-10", "--data", "set", "--out", "out", *(f"--set={s}" for s in settings))
     assert done.status == 0 and "Not installed as tmtb-sha-10" in done.err
     assert "masked unlabelled crops; no inpainted crops" in Path("out/README.md").read_text()
+
+
+def test_openvino_keeps_a_scan_out_of_bfloat16(monkeypatch):
+    core = pytest.importorskip("crowdzoo.backends.openvino")._core()
+    properties = {"OPTIMIZATION_CAPABILITIES": ["FP32", "BF16"]}
+    real = core.get_property
+    monkeypatch.setattr(core, "get_property", lambda device, name: properties.get(name) or real(device, name))
+    with pytest.raises(crowdzoo.CrowdzooError, match=r"with a scan.* not in bf16"):
+        crowdzoo.load("tmtb-nano", backend="openvino", precision="bf16")

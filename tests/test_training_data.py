@@ -30,6 +30,28 @@ def test_heads_stay_on_their_pixels_in_a_crop(tmp_path_factory, seed, width, hei
         assert np.abs(heads - seen).max(axis=1).min() < 2.3
 
 
+@given(st.integers(0, 10**6), st.integers(20, 90), st.integers(20, 90))
+def test_a_small_image_is_repeated_with_all_its_heads(tmp_path_factory, seed, width, height):
+    rng = np.random.default_rng(seed)
+    marks = rng.random((height, width)) < 0.01
+    pixels, heads = np.dstack([marks] * 3).astype(np.uint8), np.argwhere(marks)[:, ::-1] + np.float32(0.5)
+    store = ImageStore([(pixels, heads)], torch.device("cpu"), tmp_path_factory.getbasetemp())
+    settings = CropSettings(64, images=3, native_share=1, around_head_share=0.5, repeat=True)
+    images, found, _ = CropSampler(store, settings, torch.device("cpu"), 0).draw(0, rng)
+    placed = torch.column_stack([found.crop, found.points.long().flip(1)])
+    assert sorted(placed.tolist()) == images[..., 0].nonzero().tolist()
+
+
+@pytest.mark.parametrize(("people", "side"), [(3, 256), (20, 64)])
+def test_images_of_few_people_have_scales_of_their_own(tmp_path, people, side):
+    image = np.zeros((100, 100, 3), np.uint8), np.full((people, 2), 50, np.float32)
+    settings = CropSettings(64, scale=(1, 1), sparse_scale=(0.25, 0.25), repeat=True)
+    sampler = CropSampler(
+        ImageStore([image], torch.device("cpu"), tmp_path), settings, torch.device("cpu"), 0
+    )
+    assert {window.side for window in sampler.draw(0, np.random.default_rng(0)).windows} == {side}
+
+
 def test_held_out_images_are_never_trained_on(write_scenes, tmp_path):
     write_scenes(tmp_path / "train", 20)
     write_scenes(tmp_path / "test", 2, seed=50)

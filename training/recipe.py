@@ -64,6 +64,10 @@ class CropSettings:
     wide_scale: tuple[float, float] = (0.4, 3.0)
     wide_share: float = 0.0
     """Of the images, scaled log-uniformly over `wide_scale` instead."""
+    sparse_scale: tuple[float, ...] = ()
+    """If given, the log-uniform range for images of under 12 people, which `auto` often steps back from."""
+    repeat: bool = False
+    """An image too small for a crop at the chosen scale is repeated, instead of enlarged to fit."""
     native_share: float = 0.0
     """Of the images, not resampled at all. A network that never sees pixels that sharp overcounts them."""
     around_head_share: float = 0.0
@@ -81,7 +85,7 @@ class CropSettings:
             raise ValueError("size must be a multiple of 32")
         require_within(self, 1, 4096, "images", "per_image")
         require_within(self, 0, 4096, "unlabelled_images")
-        require_within(self, 0.05, 20, "scale", "wide_scale")
+        require_within(self, 0.05, 20, "scale", "wide_scale", "sparse_scale")
         require_within(self, 0, 1, "wide_share", "native_share", "around_head_share", "tilt_share")
         require_within(self, 0, 1, "colour", "grey_share", "fault_share")
 

@@ -4,7 +4,9 @@ import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain
+from operator import call
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,6 +29,7 @@ from crowdzoo.video.scales import SceneScales
 from crowdzoo.zones import ZoneInput, read_zones
 
 Outcome = TypeVar("Outcome")
+_Counted = Result | ImageError
 
 _READ_AHEAD_PIXELS = 30_000_000  # a larger image waits its turn, so that only one is ever in memory
 
@@ -56,6 +59,7 @@ class Model:
     def __init__(self, config: ModelConfig, backend: Backend) -> None:
         self.config = config
         self.backend = backend
+        self._scenes = SceneScales()
 
     def predict(
         self, image: ImageInput | Picture, *, scale: float | None = None, zones: ZoneInput = None
@@ -66,7 +70,7 @@ class Model:
         Points are in the original's pixels either way.
         """
         _check_scale(scale)
-        result = self._finish(self._prepare(image, scale))
+        result = self._finish(self._prepare(image, scale or self._scenes.kept_for(image)))
         return result if zones is None else Tracker(read_zones(zones)).track(result)
 
     def stream(
@@ -88,18 +92,18 @@ class Model:
         _check_scale(scale)
         if every < 1:
             raise CrowdzooError(f"every must be 1 or more, not {every}")
-        tracker, scales = Tracker(read_zones(zones)), SceneScales(self.config.resolution, self.predict, scale)
+        tracker = Tracker(read_zones(zones))
         cameras: list[Camera] = []
 
-        def outcomes() -> Generator[Result | Outage | ImageError]:
-            yield from self._count_in_order(pictures_of(sources, every, cameras.append), scales)
+        def outcomes() -> Generator[_Counted | Outage]:
+            yield from self._count_in_order(pictures_of(sources, every, cameras.append), scale)
             if cameras:
                 from crowdzoo.video.live import watch
 
                 frames = watch(
                     cameras, every=every, frozen_after=frozen_after, wait_for_cameras=wait_for_cameras
                 )
-                yield from self._count_newest(frames, scales)
+                yield from self._count_newest(frames, scale)
 
         with closing(outcomes()) as counted:
             for outcome in counted:
@@ -116,33 +120,33 @@ class Model:
         backend = self.backend
         return f"Model({self.config.name}, {backend.name} on {backend.device}, {backend.precision})"
 
-    def _count_in_order(self, images: Iterable[Any], scales: SceneScales) -> Iterator[Result | ImageError]:
+    def _count_in_order(self, images: Iterable[Any], scale: float | None) -> Iterator[_Counted]:
         """Decoding, and on a GPU several batches, overlap with each other and with the caller."""
+
+        def job(image: Any) -> Callable[[], _Prepared | _Counted]:
+            if isinstance(image, ImageError):
+                return lambda: image
+            known = scale or self._scenes.kept_for(image)
+            if not known and self.config.resolution == "auto" and isinstance(image, Picture) and image.feed:
+                first_of_scene = _attempt(self.predict, image)  # now, since the next frames need its scale
+                return lambda: first_of_scene
+            return partial(_attempt, self._prepare, image, known)
+
         backend = self.backend
         decoders = max(2, min(backend.batch * backend.lanes, os.cpu_count() or 1))
-        jobs = ((image, scales.of(image)) for image in images)
-        groups = batches(
-            ahead(lambda job: _attempt(self._prepare, *job), jobs, decoders), self._batch_kind, backend.batch
-        )
+        groups = batches(ahead(call, map(job, images), decoders), self._batch_kind, backend.batch)
         finish = self._finish_batch
         return chain.from_iterable(
             ahead(finish, groups, backend.lanes) if backend.lanes > 1 else map(finish, groups)
         )
 
-    def _count_newest(
-        self, items: Generator[Any], scales: SceneScales
-    ) -> Generator[Result | Outage | ImageError]:
+    def _count_newest(self, items: Generator[Any], scale: float | None) -> Generator[_Counted | Outage]:
         """One at a time: reading ahead would only make a frame older."""
         with closing(items):
             for item in items:
-                if isinstance(item, Picture):
-                    yield _attempt(self.predict, item, scale=scales.of(item))
-                else:
-                    yield item
+                yield _attempt(self.predict, item, scale=scale) if isinstance(item, Picture) else item
 
-    def _prepare(self, image: ImageInput | Picture | ImageError, scale: float | None) -> _Prepared:
-        if isinstance(image, ImageError):
-            raise image
+    def _prepare(self, image: ImageInput | Picture, scale: float | None) -> _Prepared:
         picture = image if isinstance(image, Picture) else Picture(image)
         may_look_again = scale is None and self.config.resolution == "auto"
         scale = scale or first_scale(picture, self.config.resolution)
@@ -152,19 +156,19 @@ class Model:
         small = picture.width * picture.height * max(scale, 1) ** 2 <= _READ_AHEAD_PIXELS
         return _Prepared(picture, scale, picture.pixels(scale) if small else None, may_look_again)
 
-    def _batch_kind(self, item: _Prepared | ImageError) -> object:
+    def _batch_kind(self, item: _Prepared | _Counted) -> object:
         """Equal for images that can run together."""
         if (
-            isinstance(item, ImageError)
+            not isinstance(item, _Prepared)
             or item.pixels is None
             or not fits_whole(self.backend, item.pixels, self.config.tile)
         ):
             return object()
         return item.pixels.shape
 
-    def _finish_batch(self, group: list[Any]) -> list[Result | ImageError]:
+    def _finish_batch(self, group: list[Any]) -> list[_Counted]:
         if len(group) == 1:
-            return group if isinstance(group[0], ImageError) else [_attempt(self._finish, group[0])]
+            return [_attempt(self._finish, group[0])] if isinstance(group[0], _Prepared) else group
         outputs = self.backend.run([item.pixels for item in group])
         return [
             _attempt(self._finish, item, {name: values[place] for name, values in outputs.items()})
@@ -182,7 +186,10 @@ class Model:
 
         outputs = outputs or self._run(pixels)
         result = self._decode(picture, scale, outputs)
-        return best_look(result, count_at, has_chances="scores" in outputs) if may_look_again else result
+        if may_look_again:
+            result = best_look(result, count_at, has_chances="scores" in outputs)
+            self._scenes.keep(result)
+        return result
 
     def _run(self, pixels: Pixels) -> Outputs:
         return run_in_tiles(self.backend, pixels, self.config.tile)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from crowdzoo.training.data.store import upload
 
-_LUMA = np.array([0.299, 0.587, 0.114])
+LUMA = np.array([0.299, 0.587, 0.114])
 _MID_GREY = 115
 _ABOUT_GREY_AXIS = np.cross(np.eye(3), np.ones(3) / np.sqrt(3))
 
@@ -32,7 +32,7 @@ def recolour(
     saturation = saturation * (rng.random((batch, 1, 1)) >= grey_share)
     angle = changed * 2 * np.pi * rng.uniform(-hue, hue, (batch, 1, 1))
     turn = np.cos(angle) * np.eye(3) + (1 - np.cos(angle)) / 3 + np.sin(angle) * _ABOUT_GREY_AXIS
-    mixing = brightness * contrast * (saturation * turn + (1 - saturation) * _LUMA)
+    mixing = brightness * contrast * (saturation * turn + (1 - saturation) * LUMA)
     shift = brightness * (1 - contrast) * _MID_GREY
     planes = images.permute(0, 3, 1, 2).flatten(2)
     offsets, matrices = (upload(array.astype(np.float32), images.device) for array in (shift, mixing))

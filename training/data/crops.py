@@ -13,6 +13,8 @@ from crowdzoo.training.data.marks import Points
 from crowdzoo.training.data.store import ImageStore, upload
 from crowdzoo.training.recipe import CropSettings
 
+FEWEST_IN_A_CROWD = 12
+_NATIVE = 1.0  # as a scale: the pixels are left exactly as they are
 _MOST_TILT = math.radians(20)
 
 
@@ -24,7 +26,7 @@ class Heads(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The square of an image that a crop shows."""
+    """The square of an image that a crop shows. Past its right and bottom edges, the image repeats."""
 
     image: int
     left: int
@@ -35,21 +37,24 @@ class Window(NamedTuple):
     """In radians. The crop is then the largest square within the window at that angle."""
 
     @property
-    def overhang(self) -> float:
-        """The window's side over the crop's."""
-        return math.cos(self.tilt) + abs(math.sin(self.tilt))
-
-    @property
     def rotation(self) -> NDArray[np.float32]:
         """From the crop's axes to the window's."""
         cos, sin = math.cos(self.tilt), math.sin(self.tilt)
         return np.array([[cos, -sin], [sin, cos]], np.float32)
 
     def zoom(self, size: int) -> float:
-        return size * self.overhang / self.side
+        return size * _overhang(self.tilt) / self.side
 
-    def place(self, points: Points, size: int) -> Points:
-        """From the image's pixels to the crop's."""
+    def repeats(self, image: Tensor) -> tuple[int, int]:
+        """How many copies of the image the window reaches, down and across."""
+        height, width = image.shape[:2]
+        return math.ceil((self.top + self.side) / height), math.ceil((self.left + self.side) / width)
+
+    def place(self, store: ImageStore, size: int) -> Points:
+        """The heads of each of those copies in turn, in the crop's pixels. Some lie outside it."""
+        image = store.images[self.image]
+        corners = (np.argwhere(np.ones(self.repeats(image))) * image.shape[:2])[:, None, ::-1]
+        points = (corners + store.points[self.image]).reshape(-1, 2)
         centred = points - (self.left + self.side / 2, self.top + self.side / 2)
         placed = (centred @ self.rotation * self.zoom(size) + size / 2).astype(np.float32)
         if self.flip:
@@ -86,13 +91,13 @@ class CropSampler:
         settings = self.settings
         windows = []
         for index in self._choose_images(batch_number, rng):
-            scale, flip = self._choose_scale(rng), rng.random() < 0.5
+            scale, flip = self._choose_scale(index, rng), rng.random() < 0.5
             windows += [self._choose_window(index, scale, flip, rng) for _ in range(settings.per_image)]
         planes = torch.empty((len(windows), 3, settings.size, settings.size), device=self._device)
         points = []
         for plane, window in zip(planes, windows, strict=True):
             plane.copy_(self.cut(self.store.images[window.image], window))
-            heads = window.place(self.store.points[window.image], settings.size)
+            heads = window.place(self.store, settings.size)
             points.append(heads[((heads >= 0) & (heads <= settings.size)).all(axis=1)])
         crop = np.repeat(np.arange(len(points)), [len(heads) for heads in points])
         heads_in_batch = Heads(upload(np.concatenate(points), self._device), upload(crop, self._device))
@@ -101,13 +106,15 @@ class CropSampler:
     def cut(self, image: Tensor, window: Window) -> Tensor:
         """(3, size, size), on the training device."""
         (_, left, top, side, flip, tilt), size = window, self.settings.size
+        if (repeats := window.repeats(image)) != (1, 1):
+            image = image.repeat(*repeats, 1)
         part = image[None, top : top + side, left : left + side].to(self._device, non_blocking=True)
         part = part.contiguous().permute(0, 3, 1, 2)
         if part.is_cuda:  # only the CPU resizes uint8
             part = part.float()
-        part = functional.interpolate(part, round(size * window.overhang), mode="bicubic", antialias=True)
+        part = functional.interpolate(part, round(size * _overhang(tilt)), mode="bicubic", antialias=True)
         if tilt:
-            matrix = upload(np.pad(window.rotation / window.overhang, ((0, 0), (0, 1)))[None], self._device)
+            matrix = upload(np.pad(window.rotation / _overhang(tilt), ((0, 0), (0, 1)))[None], self._device)
             grid = functional.affine_grid(matrix, [1, 3, size, size], align_corners=False)
             part = functional.grid_sample(part.float(), grid, padding_mode="border", align_corners=False)
         return part[0].contiguous().flip(2) if flip else part[0]
@@ -120,22 +127,35 @@ class CropSampler:
         orders = {lap: np.random.default_rng([self._seed, lap]).permutation(total) for lap in dict(turns)}
         return [int(orders[lap][place]) for lap, place in turns]
 
-    def _choose_scale(self, rng: np.random.Generator) -> float:
-        kind = rng.random()
-        if kind >= 1 - self.settings.native_share:
-            return 1.0
-        if kind < self.settings.wide_share:
-            return float(np.exp(rng.uniform(*np.log(sorted(self.settings.wide_scale)))))
-        return rng.uniform(min(self.settings.scale), max(self.settings.scale))
+    def _choose_scale(self, index: int, rng: np.random.Generator) -> float:
+        settings, kind = self.settings, rng.random()
+        if kind >= 1 - settings.native_share:
+            return _NATIVE
+        if settings.sparse_scale and len(self.store.points[index]) < FEWEST_IN_A_CROWD:
+            return _log_uniform(settings.sparse_scale, rng)
+        if kind < settings.wide_share:
+            return _log_uniform(settings.wide_scale, rng)
+        return rng.uniform(min(settings.scale), max(settings.scale))
 
     def _choose_window(self, index: int, scale: float, flip: bool, rng: np.random.Generator) -> Window:
-        heads, (height, width) = self.store.points[index], self.store.images[index].shape[:2]
-        tilted = scale != 1 and self.settings.tilt_share and rng.random() < self.settings.tilt_share
-        window = Window(index, 0, 0, 0, flip, rng.uniform(-_MOST_TILT, _MOST_TILT) if tilted else 0.0)
-        side = min(round(self.settings.size * window.overhang / scale), height, width)
-        room = np.array([width - side, height - side])
+        settings, heads = self.settings, self.store.points[index]
+        tilted = scale != _NATIVE and settings.tilt_share and rng.random() < settings.tilt_share
+        tilt = rng.uniform(-_MOST_TILT, _MOST_TILT) if tilted else 0.0
+        sides = np.array(self.store.images[index].shape[1::-1])
+        side = round(settings.size * _overhang(tilt) / scale)
+        side = side if settings.repeat else min(side, int(sides.min()))
+        room = np.where(side <= sides, sides - side, sides - 1)
         corner = rng.integers(room + 1)
-        if len(heads) and rng.random() < self.settings.around_head_share:
+        if len(heads) and rng.random() < settings.around_head_share:
             corner = (heads[rng.integers(len(heads))] - side * rng.random(2)).clip(0, room).astype(int)
         left, top = corner.tolist()
-        return window._replace(left=left, top=top, side=side)
+        return Window(index, left, top, side, flip, tilt)
+
+
+def _overhang(tilt: float) -> float:
+    """A window's side over that of the crop within it."""
+    return math.cos(tilt) + abs(math.sin(tilt))
+
+
+def _log_uniform(limits: tuple[float, ...], rng: np.random.Generator) -> float:
+    return float(np.exp(rng.uniform(np.log(min(limits)), np.log(max(limits)))))

@@ -6,13 +6,16 @@ from scipy.fft import dct
 from torch import Tensor
 from torch.nn import functional
 
+from crowdzoo.training.data.colour import LUMA
 from crowdzoo.training.data.store import upload
 
 _BLOCK = 8
 _COSINES = dct(np.eye(_BLOCK, dtype=np.float32), axis=0, norm="ortho")
-_TO_LUMA_AND_CHROMA = np.array(
-    [[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], np.float32
-)
+_RED, _, _BLUE = np.eye(3) - LUMA
+_TO_LUMA_AND_CHROMA = np.array([LUMA, _BLUE / (2 * _BLUE[2]), _RED / (2 * _RED[0])])
+_TO_RGB = np.linalg.inv(_TO_LUMA_AND_CHROMA)
+_FREQUENCIES = np.add.outer(np.arange(_BLOCK), np.arange(_BLOCK))
+_ROUNDING_STEPS = np.multiply.outer([1, 2, 2], 10 + 7 * _FREQUENCIES)[:, None, None]
 
 
 def add_faults(images: Tensor, share: float, rng: np.random.Generator) -> Tensor:
@@ -54,11 +57,9 @@ def _darken(planes: Tensor, rng: np.random.Generator) -> Tensor:
 
 def _compress(planes: Tensor, rng: np.random.Generator) -> Tensor:
     """JPEG's rounding of each block's frequencies, at qualities of about 15 to 60."""
-    frequency = np.add.outer(np.arange(_BLOCK), np.arange(_BLOCK))
-    table = rng.uniform(0.8, 3) * np.multiply.outer([1, 2, 2], 10 + 7 * frequency)[:, None, None]
     cosines, to_luma, to_rgb, steps = (
         upload(array.astype(np.float32), planes.device)
-        for array in (_COSINES, _TO_LUMA_AND_CHROMA, np.linalg.inv(_TO_LUMA_AND_CHROMA), table)
+        for array in (_COSINES, _TO_LUMA_AND_CHROMA, _TO_RGB, rng.uniform(0.8, 3) * _ROUNDING_STEPS)
     )
     blocks = (to_luma @ planes.flatten(1)).view(3, -1, _BLOCK, planes.shape[2] // _BLOCK, _BLOCK)
     rounded = (cosines @ blocks.transpose(2, 3) @ cosines.T / steps).round() * steps

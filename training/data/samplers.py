@@ -15,7 +15,7 @@ from crowdzoo.images import Pixels
 from crowdzoo.resolution import first_scale
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.data.clutter import draw_clutter
-from crowdzoo.training.data.crops import CropSampler
+from crowdzoo.training.data.crops import FEWEST_IN_A_CROWD, CropSampler
 from crowdzoo.training.data.dataset import Sample
 from crowdzoo.training.data.marks import Points
 from crowdzoo.training.data.selection import Selection
@@ -26,7 +26,6 @@ DRAWN_SCENES = 48
 _FIRST_DRAWN_SEED = 1_000_000  # tests and the example picture use low seeds
 _EMPTY_IMAGE_WEIGHT = 50  # with favour_crowds, as if it held this many people
 _CLUTTER_PICTURES = 96
-_FEWEST_IN_A_CROWD = 12
 _NOBODY = np.empty((0, 2), np.float32)
 _DECODED_AT_ONCE = 32
 
@@ -61,7 +60,7 @@ def _chances(counts: NDArray[np.int64], real: int, data: DataSettings) -> NDArra
             (data.drawn_share, ~is_real & (counts > 0)),
             (data.clutter_share, ~is_real & (counts == 0)),
             (data.empty_share, is_real & (counts == 0)),
-            (data.sparse_share, is_real & (counts > 0) & (counts < _FEWEST_IN_A_CROWD)),
+            (data.sparse_share, is_real & (counts > 0) & (counts < FEWEST_IN_A_CROWD)),
         )
         if members.any() and share > weights[members & is_real].sum() / weights[is_real].sum()
     ]

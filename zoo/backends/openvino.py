@@ -23,11 +23,11 @@ _CACHED_KERNELS = 256
 class OpenVinoBackend(Backend):
     name = "openvino"
 
-    def __init__(self, file: Path, precision: str, arithmetic: str) -> None:
+    def __init__(self, graph: Any, file: Path, precision: str, arithmetic: str) -> None:
         """`arithmetic` is that of the layers which the graph leaves in floating point."""
         self.precision = precision
         # Two programs, so that pixel coordinates and sums stay float32 whatever the network runs in.
-        network, decoder = _split_at_head(_read(file), file)
+        network, decoder = _split_at_head(graph, file)
         if precision == "fp32":
             rewrite_convolutions(network)
         self._network = _compile(network, arithmetic).create_infer_request()
@@ -45,20 +45,18 @@ class OpenVinoBackend(Backend):
 
 def open_model(model: StoredModel, device: str, precision: str) -> OpenVinoBackend:
     native = [name.lower() for name in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")]
-    # OpenVINO would narrow a scan's state along with everything else.
-    reduced = (
-        []
-        if model.config.architecture.get("family") == "tmtb"
-        else [n for n in ("bf16", "fp16") if n in native]
-    )
+    reduced = [name for name in ("bf16", "fp16") if name in native]
     preferred = [
         name for name in reduced if _TYPES[name] == _core().get_property("CPU", "INFERENCE_PRECISION_HINT")
     ]
     possible = list(dict.fromkeys(["int8", *preferred, "fp32", *reduced]))
-    precision = choose_precision(model, precision, possible, "On this processor, OpenVINO")
-    return OpenVinoBackend(
-        model.require_onnx(precision), precision, precision if precision in reduced else "fp32"
-    )
+    chosen = choose_precision(model, precision, possible, "On this processor, OpenVINO")
+    file = model.require_onnx(chosen)
+    graph = _read(file)
+    if chosen in reduced and any(node.get_type_name() == "Loop" for node in graph.get_ops()):
+        # OpenVINO would narrow a scan's state along with everything else.
+        chosen = choose_precision(model, precision, ["int8", "fp32"], "For a network with a scan, OpenVINO")
+    return OpenVinoBackend(graph, file, chosen, chosen if chosen in reduced else "fp32")
 
 
 def read_metadata(file: Path) -> dict[str, str]:

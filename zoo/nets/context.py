@@ -24,9 +24,8 @@ class Context(nn.Module):
         super().__init__()
         self.backbone, (middle, deep) = build_backbone(backbone, imagenet=imagenet, strides=(16, 32))
         self.backbone.requires_grad_(False).eval()
-        self.dropout = nn.Dropout(
-            0.2
-        )  # a few hundred training images are easily told apart by these features
+        # A few hundred training images are easily told apart by these features.
+        self.dropout = nn.Dropout(0.2)
         self.deep = nn.Sequential(nn.Conv2d(deep, _WIDTH, 1), Residual(_WIDTH))
         self.middle = nn.Conv2d(middle, _WIDTH, 1)
         self.own = nn.Conv2d(channels, _WIDTH, 3, stride=2, padding=1)

@@ -89,7 +89,7 @@ class ConsistentPoint(Method):
     def forward(self, step: Step) -> dict[str, Tensor]:
         students = [self.network, self.partner] if self._crossed else [self.network]
         images, heads, _ = step.labelled_crops()
-        parts = [self._losses(_propose(student, images, step), heads) for student in students]
+        parts = [self._labelled_losses(_propose(student, images, step), heads) for student in students]
         figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
         # A teacher that moves once an epoch knows nothing until the first one has ended.
         taught = self.settings.teacher_decay != "epoch" or self._crossed or step.index >= step.steps_per_epoch
@@ -120,12 +120,19 @@ class ConsistentPoint(Method):
             f"after a supervised first {settings.burn_in:.0%} of the run."
         )
 
+    def _labelled_losses(self, proposals: Proposals, heads: Heads) -> dict[str, Tensor]:
+        figures = self._losses(proposals, heads)
+        # The presence head is a check on the trunk, so it learns from labels and never from its guesses.
+        if proposals.presence is not None:
+            figures["presence"] = losses.presence_loss(proposals.presence, heads)
+            figures["loss"] = figures["loss"] + _PRESENCE_WEIGHT * figures["presence"]
+        return figures
+
     def _unlabelled_loss(self, students: list[P2PNet], images: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         settings = self.settings
         view = recolour(images, settings.student_colour, settings.student_colour / 2, step.rng)
         view = view.flip(2) if settings.student_mirror else view
-        # The presence head is a check on the trunk, so it must not learn from the trunk's guesses.
-        answers = [_propose(student, view, step)._replace(presence=None) for student in students]
+        answers = [_propose(student, view, step) for student in students]
         total = torch.zeros((), device=images.device)
         with torch.no_grad():
             teachers = answers[::-1] if self._crossed else [_propose(self.partner.eval(), images, step)]
@@ -155,9 +162,6 @@ class ConsistentPoint(Method):
                 proposals.density, target, settings.cell_weight, settings.total_weight
             )
             loss = loss + settings.count_weight * figures["count"]
-            if proposals.presence is not None:
-                figures["presence"] = losses.presence_loss(proposals.presence, target)
-                loss = loss + _PRESENCE_WEIGHT * figures["presence"]
         return figures | {"loss": loss}
 
 

@@ -46,9 +46,10 @@ def neighbour_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tens
     return (errors.square().sum(2) * free[around]).sum() / max(around.numel(), 1)
 
 
-def presence_loss(presence: Tensor, heads: Tensor) -> Tensor:
-    """Cross-entropy of whether any head is within reach. Both are (batch, rows, columns)."""
-    most = functional.max_pool2d(heads, PRESENCE_CELLS + 2 * _PRESENCE_REACH, PRESENCE_CELLS, _PRESENCE_REACH)
+def presence_loss(presence: Tensor, heads: Heads) -> Tensor:
+    """Cross-entropy of whether any head is within reach, from logits of (batch, rows, columns)."""
+    cells = heads_per_cell(heads, presence)
+    most = functional.max_pool2d(cells, PRESENCE_CELLS + 2 * _PRESENCE_REACH, PRESENCE_CELLS, _PRESENCE_REACH)
     logits = presence[:, ::PRESENCE_CELLS, ::PRESENCE_CELLS].float()
     return functional.binary_cross_entropy_with_logits(logits, (most > 0).float())
 

@@ -61,7 +61,8 @@ class DensityTargets:
         if window.image not in self._sigmas:
             sigmas = adaptive_sigmas(points, *store.images[window.image].shape[:2])
             self._sigmas[window.image] = sigmas.clip(*self._limits)
-        points, sigmas = window.place(points, size), self._sigmas[window.image] * window.zoom(size)
+        points = window.place(store, size)
+        sigmas = np.resize(self._sigmas[window.image], len(points)) * window.zoom(size)
         near = np.abs(points - size / 2).max(axis=1) < size / 2 + _REACH * sigmas
         return np.column_stack([points[near], sigmas[near]])
 
