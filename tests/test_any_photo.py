@@ -54,11 +54,19 @@ def test_a_poor_picture_keeps_its_count(model, scene, spoil):
     assert model.predict(spoil(scene[0])).count == pytest.approx(30, abs=3)
 
 
+def test_a_crowd_at_night_is_brightened_for_the_network_alone(model):
+    night = (np.asarray(draw_scene(200, seed=5)[0]) * 0.12).astype(np.uint8)
+    untouched = night.copy()
+    assert model.predict(night).count == pytest.approx(200, rel=0.05)
+    np.testing.assert_array_equal(night, untouched)
+
+
 @pytest.mark.parametrize("name", [None, "consistent-point-nano", "tmtb-nano"])
 def test_blank_and_noise_frames_hold_nobody(name):
     model, rng, shape = crowdzoo.load(name), np.random.default_rng(0), (480, 640, 3)
     frames = [np.zeros(shape), np.full(shape, 255), rng.integers(256, size=shape), rng.normal(128, 20, shape)]
-    assert [model.predict(frame.astype(np.uint8)).count for frame in frames] == [0] * 4
+    frames.append(rng.normal(12, 4, shape).clip(0))  # a camera in the dark
+    assert [model.predict(frame.astype(np.uint8)).count for frame in frames] == [0] * 5
 
 
 def test_a_videos_scale_follows_its_scenes_not_its_frames(model, tmp_path):

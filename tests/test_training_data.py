@@ -9,7 +9,7 @@ from PIL import Image
 
 from crowdzoo.training.data.crops import CropSampler
 from crowdzoo.training.data.dataset import find_dataset
-from crowdzoo.training.data.faults import add_faults
+from crowdzoo.training.data.faults import add_faults, sharpen
 from crowdzoo.training.data.samplers import build_samplers
 from crowdzoo.training.data.selection import select
 from crowdzoo.training.data.store import ImageStore
@@ -111,6 +111,13 @@ def test_camera_faults_change_a_crop_but_leave_things_where_they_were(seed):
     )
 
 
+def test_sharpening_deepens_an_edge_and_leaves_flat_ground():
+    crop = torch.full((1, 32, 32, 3), 100.0)
+    crop[:, :, 16:] = 150
+    row = sharpen(crop, 1, np.random.default_rng(0))[0, 0, :, 0].round().tolist()
+    assert row[15] < row[0] == 100 and row[16] > row[-1] == 150
+
+
 @pytest.mark.parametrize(
     ("name", "shrinking"), [("consistent-point-small", 0.5), ("consistent-point-sha", 1)]
 )
@@ -122,6 +129,15 @@ def test_large_frames_are_learned_at_the_size_that_prediction_starts_from(tmp_pa
     store = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)[0].store
     assert store.images[0].shape[1] == 2560 * shrinking
     assert store.points[0].tolist() == [[1000 * shrinking, 600 * shrinking]]
+
+
+def test_dark_frames_are_learned_as_prediction_brightens_them(tmp_path):
+    Image.new("RGB", (320, 240), (10, 20, 5)).save(tmp_path / "frame.png")
+    (tmp_path / "frame.txt").write_text("100 60")
+    recipe = load_recipe("consistent-point-small", adapting=True)
+    chosen = select([find_dataset(tmp_path)], recipe.data, 0)
+    store = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)[0].store
+    assert store.images[0][0, 0].tolist() == [40, 80, 20]
 
 
 def test_native_crops_keep_their_pixels(tmp_path):

@@ -77,6 +77,7 @@ class CropSettings:
     grey_share: float = 0.0
     fault_share: float = 0.0
     """Of the crops, for each of a colour cast, low resolution, shake, low light and JPEG artefacts."""
+    sharpen_share: float = 0.0
     tilt_share: float = 0.0
     """Of the crops, turned by up to 20 degrees."""
 
@@ -87,7 +88,7 @@ class CropSettings:
         require_within(self, 0, 4096, "unlabelled_images")
         require_within(self, 0.05, 20, "scale", "wide_scale", "sparse_scale")
         require_within(self, 0, 1, "wide_share", "native_share", "around_head_share", "tilt_share")
-        require_within(self, 0, 1, "colour", "grey_share", "fault_share")
+        require_within(self, 0, 1, "colour", "grey_share", "fault_share", "sharpen_share")
 
 
 @dataclass(frozen=True)

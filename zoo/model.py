@@ -18,7 +18,7 @@ from crowdzoo.density import points_from_density
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.images import ImageInput, Picture, Pixels
 from crowdzoo.pipeline import ahead, batches
-from crowdzoo.resolution import best_look, first_scale
+from crowdzoo.resolution import best_look, first_scale, view
 from crowdzoo.result import Outage, Result
 from crowdzoo.rgb import shrunk
 from crowdzoo.sources import Sources, pictures_of
@@ -154,7 +154,7 @@ class Model:
             sizes = (*only, *picture.size_at(scale))
             raise ImageError(picture.source, "this export takes {} x {} only, not {} x {}".format(*sizes))
         small = picture.width * picture.height * max(scale, 1) ** 2 <= _READ_AHEAD_PIXELS
-        return _Prepared(picture, scale, picture.pixels(scale) if small else None, may_look_again)
+        return _Prepared(picture, scale, self._view(picture, scale) if small else None, may_look_again)
 
     def _batch_kind(self, item: _Prepared | _Counted) -> object:
         """Equal for images that can run together."""
@@ -177,12 +177,12 @@ class Model:
 
     def _finish(self, prepared: _Prepared, outputs: Outputs | None = None) -> Result:
         picture, scale, pixels, may_look_again = prepared
-        pixels = picture.pixels(scale) if pixels is None else pixels
+        pixels = self._view(picture, scale) if pixels is None else pixels
 
         def count_at(other: float) -> Result:
             # A smaller view is made from the first, which spares decoding the file again.
-            view = shrunk(pixels, picture.size_at(other)) if other < scale else picture.pixels(other)
-            return self._decode(picture, other, self._run(view))
+            seen = shrunk(pixels, picture.size_at(other)) if other < scale else self._view(picture, other)
+            return self._decode(picture, other, self._run(seen))
 
         outputs = outputs or self._run(pixels)
         result = self._decode(picture, scale, outputs)
@@ -190,6 +190,9 @@ class Model:
             result = best_look(result, count_at, has_chances="scores" in outputs)
             self._scenes.keep(result)
         return result
+
+    def _view(self, picture: Picture, scale: float) -> Pixels:
+        return view(picture, scale, self.config.resolution)
 
     def _run(self, pixels: Pixels) -> Outputs:
         return run_in_tiles(self.backend, pixels, self.config.tile)

@@ -1,4 +1,4 @@
-"""What cheap cameras do to a picture: few pixels, shake, poor light and hard compression."""
+"""What cheap cameras do to a picture: few pixels, shake, poor light, hard compression and sharpening."""
 
 import numpy as np
 import torch
@@ -27,6 +27,16 @@ def add_faults(images: Tensor, share: float, rng: np.random.Generator) -> Tensor
             if rng.random() < share:
                 planes.copy_(fault(planes.clamp(0, 255), rng))
     return images.clamp_(0, 255)
+
+
+def sharpen(images: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+    """In place. Every other change softens a crop, so without this, sharp pictures are overcounted."""
+    for planes in images.permute(0, 3, 1, 2) if share else ():
+        if rng.random() < share:
+            side = int(rng.choice([3, 3, 5]))
+            soft = functional.avg_pool2d(planes, side, 1, side // 2, count_include_pad=False)
+            planes.add_(planes - soft, alpha=rng.uniform(0.3, 1.5)).clamp_(0, 255)
+    return images
 
 
 def _tint(planes: Tensor, rng: np.random.Generator) -> Tensor:

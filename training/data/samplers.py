@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from crowdzoo.config import Resolution
 from crowdzoo.images import Pixels
-from crowdzoo.resolution import first_scale
+from crowdzoo.resolution import first_scale, view
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.data.clutter import draw_clutter
 from crowdzoo.training.data.crops import FEWEST_IN_A_CROWD, CropSampler
@@ -79,7 +79,7 @@ def decode(sample: Sample, resolution: Resolution) -> tuple[Pixels, Points]:
     scale = first_scale(picture, resolution)
     factor = np.divide(picture.size_at(scale), (picture.width, picture.height))
     points = _NOBODY if sample.points is None else sample.points
-    return picture.pixels(scale), (points * factor).astype(np.float32)
+    return view(picture, scale, resolution), (points * factor).astype(np.float32)
 
 
 def _decoded(samples: Sequence[Sample], resolution: Resolution) -> Iterator[tuple[Pixels, Points]]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.training.data.colour import recolour
 from crowdzoo.training.data.crops import Crops, CropSampler
-from crowdzoo.training.data.faults import add_faults
+from crowdzoo.training.data.faults import add_faults, sharpen
 from crowdzoo.training.data.selection import Selection
 from crowdzoo.training.recipe import Recipe
 
@@ -34,7 +34,8 @@ class Step:
 
     def labelled_crops(self) -> Crops:
         crops, settings = self.labelled.draw(self.batch_number, self.rng), self.labelled.settings
-        images = add_faults(crops.images, settings.fault_share, self.rng)
+        images = sharpen(crops.images, settings.sharpen_share, self.rng)
+        images = add_faults(images, settings.fault_share, self.rng)
         return crops._replace(images=recolour(images, settings.colour, settings.grey_share, self.rng))
 
 
