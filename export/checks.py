@@ -27,7 +27,8 @@ CountedPictures = Sequence[tuple[Picture, int | None]]
 
 _REDUCED = {"bf16": onnx.TensorProto.BFLOAT16, "fp16": onnx.TensorProto.FLOAT16}
 # There is room in these for weights stored in float16.
-_TOLERANCES = {"scores": 0.05, "points": 0.5, "density": 0.02, "class_probabilities": 0.02}
+_TOLERANCES = {"scores": 0.05, "points": 0.5}
+_OTHER_TOLERANCE = 0.02
 _SUM_TOLERANCE = 0.005
 _ALLOWED_DRIFT = {"bf16": 0.01, "fp16": 0.01, "int8": 0.03}
 _NEAR_PIXELS = 8
@@ -110,7 +111,11 @@ def _gaps(outputs: Outputs, wanted: Outputs) -> Iterator[tuple[str, float, float
     tolerances = _TOLERANCES | {"count": 1 + 2 * _SUM_TOLERANCE * wanted["count"].max()}
     for name, values in wanted.items():
         fits = outputs[name].shape == values.shape
-        yield name, np.abs(outputs[name] - values).max() if fits else np.inf, tolerances[name]
+        yield (
+            name,
+            np.abs(outputs[name] - values).max() if fits else np.inf,
+            tolerances.get(name, _OTHER_TOLERANCE),
+        )
     if "density" in wanted:
         total = wanted["density"].sum()
         yield "density's sums", abs(outputs["density"].sum() - total), 0.02 + _SUM_TOLERANCE * total

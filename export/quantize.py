@@ -11,7 +11,8 @@ from crowdzoo.backends.half import network_tensors, replace_nodes
 from crowdzoo.backends.onnxruntime import open_session
 from crowdzoo.config import ModelConfig
 from crowdzoo.export.checks import CountedPictures
-from crowdzoo.resolution import first_scale, view
+from crowdzoo.exposure import view
+from crowdzoo.resolution import first_scale
 
 _FEWEST_CHANNELS = 16  # the first and last layers, depthwise ones and a scan's projections stay in float
 _CROP = 384
@@ -127,7 +128,7 @@ def _heavy_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def _crops(config: ModelConfig, pictures: CountedPictures, rng: np.random.Generator) -> Iterator[np.ndarray]:
     for picture, _ in pictures:
-        pixels = view(picture, first_scale(picture, config.resolution), config.resolution)
+        pixels = view(picture, first_scale(picture, config.resolution), brighten=config.brighten)
         for _ in range(min(8, max(1, _CROPS // len(pictures)))):
             top, left = (rng.integers(max(1, side - _CROP + 1)) for side in pixels.shape[:2])
             yield np.ascontiguousarray(pixels[top : top + _CROP, left : left + _CROP])

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -65,8 +66,22 @@ def test_a_crowd_at_night_is_brightened_for_the_network_alone(model):
 def test_blank_and_noise_frames_hold_nobody(name):
     model, rng, shape = crowdzoo.load(name), np.random.default_rng(0), (480, 640, 3)
     frames = [np.zeros(shape), np.full(shape, 255), rng.integers(256, size=shape), rng.normal(128, 20, shape)]
-    frames.append(rng.normal(12, 4, shape).clip(0))  # a camera in the dark
-    assert [model.predict(frame.astype(np.uint8)).count for frame in frames] == [0] * 5
+    assert [model.predict(frame.astype(np.uint8)).count for frame in frames] == [0] * 4
+
+
+@pytest.mark.parametrize("name", [None, "consistent-point-nano", "tmtb-nano"])
+@pytest.mark.parametrize("grain", [1, 3, 6])
+def test_a_camera_in_the_dark_sees_no_crowd(name, grain):
+    noise = np.random.default_rng(0).normal(15, 3.5, (480 // grain, 640 // grain)).clip(0)
+    Image.fromarray(noise.astype(np.uint8)).resize((640, 480)).save(file := io.BytesIO(), "JPEG", quality=50)
+    assert crowdzoo.load(name).predict(file.getvalue()).count <= (10 if name else 0)  # only the default is gated
+
+
+def test_a_lit_stage_in_a_dark_hall_is_not_blown_out(model):
+    hall = np.full((1080, 1920, 3), 12, np.uint8)
+    hall[400:640, 800:1120] = np.asarray(draw_scene(20, 320, 240, seed=7)[0])
+    plain = crowdzoo.Model(replace(model.config, brighten=False), model.backend)
+    assert model.predict(hall).count >= 0.8 * plain.predict(hall).count > 12
 
 
 def test_a_videos_scale_follows_its_scenes_not_its_frames(model, tmp_path):

@@ -43,6 +43,26 @@ def test_folders_and_globs_come_in_natural_order(cli, photo):
     assert sorted(sources("in/**")) == sorted(sources("in"))
 
 
+@pytest.mark.parametrize("folder", ["marked", "."])
+def test_a_second_run_does_not_count_the_first_ones_pictures(cli, photo, folder):
+    for _ in range(3):
+        lines = cli("predict", ".", "--save", folder, "--json").lines
+        assert [Path(line["source"]).name for line in lines] == ["photo.jpg"]
+    assert len(cli("predict", f"{folder}/photo-points.jpg", "--save", folder, "--json").lines) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["photo.jpg", "--model", "nano"], "consistent-point-nano or tmtb-nano?"),
+        (["photo.jpg", "--model", str(find_model(None).weights)], f"--model {find_model(None).folder}"),
+        (["127.0.0.1:8554/gate"], "must start with rtsp://"),
+    ],
+)
+def test_a_slip_gets_the_hint_that_mends_it(cli, photo, arguments, hint):
+    assert hint in cli("predict", *arguments).err
+
+
 def test_bad_inputs_are_named_and_the_rest_are_counted(cli, photo):
     Path("empty.jpg").touch()
     Path("cut.jpg").write_bytes(photo.read_bytes()[:3000])

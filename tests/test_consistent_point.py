@@ -17,7 +17,7 @@ from crowdzoo.training.methods.base import MovingAverage
 from crowdzoo.training.methods.consistent_point import losses
 from crowdzoo.training.methods.consistent_point.matching import Matches, match
 from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
-from crowdzoo.training.methods.count_loss import count_loss
+from crowdzoo.training.methods.count_loss import count_loss, heads_per_cell
 
 
 def anchors(rows, columns):
@@ -139,7 +139,7 @@ def test_aggregation_slides_inwards_at_a_border():
 
 @given(st.lists(st.tuples(st.floats(0, 32), st.floats(0, 32)), max_size=20))
 def test_count_targets_keep_every_head_and_are_the_losss_minimum(points):
-    target = losses.heads_per_cell(heads(*points), torch.zeros(1, 4, 4))
+    target = heads_per_cell(heads(*points), torch.zeros(1, 4, 4))
     assert target.sum() == pytest.approx(len(points), abs=1e-4)
     assert count_loss(target, target, 0.5, 2) == pytest.approx(0, abs=1e-4)
     assert count_loss(target + 0.1, target, 0.5, 2) > 1e-3

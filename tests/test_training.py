@@ -155,6 +155,16 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, data):
     assert logged("out", "validation") == logged("unbroken", "validation")
 
 
+def test_a_checkpoint_from_before_a_setting_existed_resumes_unchanged(cli, data, no_export):
+    assert cli(*train("schedule.steps=2")).status == 0
+    (file,) = Path().glob("**/checkpoint.pt")
+    checkpoint = torch.load(file)
+    del checkpoint["identity"]["settings"]["crops.repeat"]
+    torch.save(checkpoint, file)
+    assert cli(*train("schedule.steps=4"), "--resume").status == 0
+    assert [change.split()[0] for change in torch.load(file)["identity"]["changes"]] == ["schedule.steps"]
+
+
 def test_resuming_refuses_other_data_and_records_other_settings(cli, data, no_export):
     cli(*train("schedule.steps=2"))
     assert "network.width was 64" in cli(*train("network.width=32"), "--resume").err

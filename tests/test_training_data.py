@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -138,6 +139,15 @@ def test_dark_frames_are_learned_as_prediction_brightens_them(tmp_path):
     chosen = select([find_dataset(tmp_path)], recipe.data, 0)
     store = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)[0].store
     assert store.images[0][0, 0].tolist() == [40, 80, 20]
+
+
+def test_unlabelled_images_are_not_taken_for_sparse_ones(write_scenes, tmp_path):
+    settings = ["data.labelled_share=0.5", "crops.scale=[1, 1]", "crops.wide_share=0", "crops.tilt_share=0"]
+    recipe = load_recipe("consistent-point-small", [*settings, "crops.unlabelled_images=20"], adapting=True)
+    recipe = replace(recipe, crops=replace(recipe.crops, sparse_scale=(0.25, 0.25)))
+    chosen = select([find_dataset(write_scenes(tmp_path / "set", 6))], recipe.data, 0)
+    _, unlabelled = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)
+    assert {w.side for w in unlabelled.draw(0, np.random.default_rng(0)).windows} == {recipe.crops.size}
 
 
 def test_native_crops_keep_their_pixels(tmp_path):

@@ -5,17 +5,10 @@ from typing import Any
 
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.training.data.selection import Selection
-from crowdzoo.training.recipe import Recipe
+from crowdzoo.training.recipe import Recipe, ScheduleSettings
 
 # A checkpoint's tensors depend on these.
-_UNCHANGEABLE = (
-    "--from",
-    "network.",
-    "method.name",
-    "method.framework",
-    "optimizer.kind",
-    "optimizer.frozen",
-)
+_UNCHANGEABLE = ("--from", "network.", "method.name", "optimizer.kind", "optimizer.frozen")
 
 
 @dataclass(frozen=True)
@@ -27,20 +20,24 @@ class Identity:
 
     @classmethod
     def of(cls, recipe: Recipe, selection: Selection, started_from: str | None) -> "Identity":
-        sections = {name: table for name, table in asdict(recipe).items() if name not in ("name", "model")}
-        settings = {
-            f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()
-        }
+        settings = _settings_of(recipe)
         return cls(selection.fingerprint(), settings | ({"--from": started_from} if started_from else {}), [])
 
-    def continued_as(self, now: "Identity", step: int) -> "Identity":
+    def continued_as(self, now: "Identity", step: int, method_fixes: tuple[str, ...]) -> "Identity":
         if now.data != self.data:
             raise CrowdzooError("Cannot resume: the images or labels differ from those of the checkpoint")
-        changes = list(self.changes)
-        for name in sorted(self.settings.keys() | now.settings.keys()):
-            before, after = (settings.get(name, "unset") for settings in (self.settings, now.settings))
+        # A setting newer than the checkpoint had, in effect, its default.
+        earlier = _settings_of(Recipe("", {}, {}, ScheduleSettings(steps=1))) | self.settings
+        changes, fixed = list(self.changes), (*_UNCHANGEABLE, *(f"method.{name}" for name in method_fixes))
+        for name in sorted(earlier.keys() | now.settings.keys()):
+            before, after = (settings.get(name, "unset") for settings in (earlier, now.settings))
             if before != after:
-                if name.startswith(_UNCHANGEABLE):
+                if name.startswith(fixed):
                     raise CrowdzooError(f"Cannot resume: {name} was {before}, and is now {after}")
                 changes.append(f"{name} was {before} until step {step}")
         return replace(now, changes=changes)
+
+
+def _settings_of(recipe: Recipe) -> dict[str, Any]:
+    sections = {name: table for name, table in asdict(recipe).items() if name not in ("name", "model")}
+    return {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}

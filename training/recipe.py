@@ -65,7 +65,7 @@ class CropSettings:
     wide_share: float = 0.0
     """Of the images, scaled log-uniformly over `wide_scale` instead."""
     sparse_scale: tuple[float, ...] = ()
-    """If given, the log-uniform range for images of under 12 people, which `auto` often steps back from."""
+    """If given, the log-uniform range for labelled images of 0 to 11 people, in place of both above."""
     repeat: bool = False
     """An image too small for a crop at the chosen scale is repeated, instead of enlarged to fit."""
     native_share: float = 0.0
@@ -84,6 +84,8 @@ class CropSettings:
     def __post_init__(self) -> None:
         if self.size < 32 or self.size % 32:
             raise ValueError("size must be a multiple of 32")
+        if len(self.sparse_scale) not in (0, 2):
+            raise ValueError("sparse_scale must be [least, most], or []")
         require_within(self, 1, 4096, "images", "per_image")
         require_within(self, 0, 4096, "unlabelled_images")
         require_within(self, 0.05, 20, "scale", "wide_scale", "sparse_scale")
@@ -99,7 +101,7 @@ class OptimizerSettings:
     weight_decay: float = 0.0
     clip: float = 0.1
     frozen: tuple[str, ...] = ()
-    """Layers, by the start of their names, that keep their weights and statistics."""
+    """Layers, by their full names, that keep their weights and statistics."""
 
     def __post_init__(self) -> None:
         require_within(self, 0, 1e9, "rate", "backbone_rate", "weight_decay", "clip")
@@ -116,7 +118,7 @@ class ScheduleSettings:
     average_decay: float = 0.0
     """The model is a moving average of the weights. 0 takes the weights as they are."""
     fixed_statistics_from: float = 1.0
-    """From this share of the run, batch norm uses its running statistics, as it does in prediction."""
+    """From this share of the run, BatchNorm2d uses its running statistics, as it does in prediction."""
     validations: int = 10
     keep: Literal["best", "last"] = "best"
     """By validation MAE."""
@@ -137,6 +139,7 @@ class ModelSettings:
     terms: str = "The terms of the images that it was trained on apply to these weights."
     resolution: Resolution = "native"
     tile: int = 1280
+    brighten: bool = False
     storage: Literal["fp32", "fp16"] = "fp32"
     imagenet: bool = True
     """Start the backbone from ImageNet weights."""

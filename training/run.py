@@ -36,7 +36,7 @@ Say = Callable[[str], object]
 
 @dataclass(frozen=True)
 class Run:
-    """The options of `crowdzoo train`, under the same names."""
+    """The options of `crowdzoo train`. `start_from` is --from, and `settings` are --set's."""
 
     recipe: str
     data: Sequence[Path]
@@ -101,7 +101,7 @@ class _Training:
         )
         if self._checkpoint:
             identity = Identity(**self._checkpoint["identity"]).continued_as(
-                identity, self._checkpoint["state"]["step"]
+                identity, self._checkpoint["state"]["step"], loop.method.unchangeable
             )
             loop.restore(self._checkpoint)
             self._say(f"Resuming after step {loop.state.step}.")
@@ -183,15 +183,18 @@ class _Training:
         if self._checkpoint or not model.shared_layers_from:
             return network
         own, donor = network.state_dict(), load_network(find_model(model.shared_layers_from)).state_dict()
-        network.load_state_dict(
-            own | {name: t for name, t in donor.items() if name in own and t.shape == own[name].shape}
-        )
+        shared = {name: t for name, t in donor.items() if name in own and t.shape == own[name].shape}
+        if not shared:
+            raise CrowdzooError(
+                f"model.shared_layers_from: {model.shared_layers_from} has no layer in common"
+            )
+        network.load_state_dict(own | shared)
         return network
 
     def _config(self, network: CountingNetwork) -> ModelConfig:
         model, run = self._recipe.model, self._run
         name = run.name or (self._folder.resolve().name if run.out else self._recipe.name)
-        config = ModelConfig(name, network.architecture(), model.resolution, model.tile)
+        config = ModelConfig(name, network.architecture(), model.resolution, model.tile, model.brighten)
         if self._start is None:
             return replace(config, description=model.description, terms=model.terms)
         start = self._start.config

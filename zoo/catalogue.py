@@ -63,6 +63,8 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
             return StoredModel.from_onnx(path)
         if path.suffix.lower() in (".engine", ".plan"):
             return StoredModel.from_engine(path)
+        if folder := next((above for above in path.parents[:2] if (above / CONFIG_FILE).is_file()), None):
+            raise CrowdzooError(f"{text} is a part of a model folder. Give the folder: --model {folder}")
         raise CrowdzooError(
             f"{text} is not a model folder, an .onnx file or an .engine file. "
             f"If it is a P2PNet or TMTB checkpoint, run: crowdzoo import {text} --out FOLDER"
@@ -75,8 +77,10 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
             "Or fetch them: set CROWDZOO_HUB_NAMESPACE to a Hub namespace that has them, and that you trust\n"
             f"Meanwhile, use the bundled --model {DEFAULT_MODEL}"
         )
-    close = difflib.get_close_matches(text, entries, n=1)
-    advice = f"Did you mean {close[0]}?" if close else "`crowdzoo models` lists the names."
+    close = [name for name in entries if name.endswith(f"-{text}")] or difflib.get_close_matches(
+        text, entries, n=1
+    )
+    advice = f"Did you mean {' or '.join(close)}?" if close else "`crowdzoo models` lists the names."
     if not close and re.fullmatch(r"[\w.-]+/[\w.@-]+", text) and not path.parent.exists():
         advice = f"For the Hub, write hf:{text}"
     raise CrowdzooError(f"{text} is not a model name, a model folder or an .onnx file. {advice}")

@@ -45,6 +45,8 @@ class ModelConfig:
     """A number is the longest side that the network is shown."""
     tile: int = 1280
     """An image of more than `tile` x `tile` pixels is run in tiles."""
+    brighten: bool = False
+    """Dark pictures are brightened. A network must tell the noise that this raises from a distant crowd."""
     precisions: tuple[Precision, ...] = ("fp32", "bf16", "fp16")
     """Those that `auto` may choose."""
     precision_check: dict[str, Any] = field(default_factory=dict)

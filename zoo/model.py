@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise, starmap
 from operator import call
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,16 +16,17 @@ from crowdzoo.catalogue import find_model
 from crowdzoo.config import ModelConfig
 from crowdzoo.density import points_from_density
 from crowdzoo.errors import CrowdzooError, ImageError
+from crowdzoo.exposure import view
 from crowdzoo.images import ImageInput, Picture, Pixels
 from crowdzoo.pipeline import ahead, batches
-from crowdzoo.resolution import best_look, first_scale, view
+from crowdzoo.resolution import best_look, first_scale
 from crowdzoo.result import Outage, Result
 from crowdzoo.rgb import shrunk
 from crowdzoo.sources import Sources, pictures_of
 from crowdzoo.tiling import best, fits_whole, run_in_tiles
 from crowdzoo.tracking import Tracker
 from crowdzoo.video.addresses import FROZEN_AFTER, Camera
-from crowdzoo.video.scales import SceneScales
+from crowdzoo.video.scales import SceneScales, may_lead_others
 from crowdzoo.zones import ZoneInput, read_zones
 
 Outcome = TypeVar("Outcome")
@@ -66,11 +67,14 @@ class Model:
     ) -> Result:
         """Count a path, an image file's bytes, a PIL image, or a uint8 RGB array of (height, width, 3).
 
-        `scale` resizes the image for the network, in place of the model's own choice.
-        Points are in the original's pixels either way.
+        `scale` resizes the image for the network, in place of the model's own choice, which holds for
+        a few seconds of a video's frames. Points are in the original's pixels either way.
         """
         _check_scale(scale)
-        result = self._finish(self._prepare(image, scale or self._scenes.kept_for(image)))
+        prepared = self._prepare(image, scale or self._scenes.kept_for(image))
+        result = self._finish(prepared)
+        if prepared.may_look_again:
+            self._scenes.keep(result)
         return result if zones is None else Tracker(read_zones(zones)).track(result)
 
     def stream(
@@ -123,18 +127,19 @@ class Model:
     def _count_in_order(self, images: Iterable[Any], scale: float | None) -> Iterator[_Counted]:
         """Decoding, and on a GPU several batches, overlap with each other and with the caller."""
 
-        def job(image: Any) -> Callable[[], _Prepared | _Counted]:
+        def job(previous: Any, image: Any) -> Callable[[], _Prepared | _Counted]:
             if isinstance(image, ImageError):
                 return lambda: image
             known = scale or self._scenes.kept_for(image)
-            if not known and self.config.resolution == "auto" and isinstance(image, Picture) and image.feed:
+            if not known and self.config.resolution == "auto" and may_lead_others(image, previous):
                 first_of_scene = _attempt(self.predict, image)  # now, since the next frames need its scale
                 return lambda: first_of_scene
             return partial(_attempt, self._prepare, image, known)
 
         backend = self.backend
         decoders = max(2, min(backend.batch * backend.lanes, os.cpu_count() or 1))
-        groups = batches(ahead(call, map(job, images), decoders), self._batch_kind, backend.batch)
+        jobs = starmap(job, pairwise(chain([None], images)))
+        groups = batches(ahead(call, jobs, decoders), self._batch_kind, backend.batch)
         finish = self._finish_batch
         return chain.from_iterable(
             ahead(finish, groups, backend.lanes) if backend.lanes > 1 else map(finish, groups)
@@ -186,13 +191,10 @@ class Model:
 
         outputs = outputs or self._run(pixels)
         result = self._decode(picture, scale, outputs)
-        if may_look_again:
-            result = best_look(result, count_at, has_chances="scores" in outputs)
-            self._scenes.keep(result)
-        return result
+        return best_look(result, count_at, has_chances="scores" in outputs) if may_look_again else result
 
     def _view(self, picture: Picture, scale: float) -> Pixels:
-        return view(picture, scale, self.config.resolution)
+        return view(picture, scale, brighten=self.config.brighten)
 
     def _run(self, pixels: Pixels) -> Outputs:
         return run_in_tiles(self.backend, pixels, self.config.tile)

@@ -10,8 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from crowdzoo.config import Resolution
-from crowdzoo.exposure import brightened
-from crowdzoo.images import Picture, Pixels
+from crowdzoo.images import Picture
 from crowdzoo.result import Result
 
 CountAt = Callable[[float], Result]
@@ -34,12 +33,6 @@ def first_scale(picture: Picture, resolution: Resolution) -> float:
         halvings = math.ceil(math.log(picture.width * picture.height / _FIRST_LOOK_PIXELS, 4))
         return 0.5 ** max(0, halvings)
     return min(1.0, resolution / max(picture.width, picture.height))
-
-
-def view(picture: Picture, scale: float, resolution: Resolution) -> Pixels:
-    """What the network is shown, in prediction and in training."""
-    pixels = picture.pixels(scale)
-    return brightened(pixels) if resolution == "auto" else pixels
 
 
 def best_look(first: Result, count_at: CountAt, *, has_chances: bool) -> Result:

@@ -91,6 +91,12 @@ class PictureSink:
             for feed in list(self._open):
                 each.callback(self._finish, feed)
 
+    @staticmethod
+    def has_saved(file: str, folder: Path) -> bool:
+        """Whether, by its place and name, it is an earlier run's output."""
+        is_named_so = re.search(r"-((points|heatmap)(-\d+)?\.(jpg|mp4)|counts(-\d+)?\.png)$", file)
+        return bool(is_named_so) and Path(file).parent.resolve() == folder.resolve()
+
     def _finish(self, feed: Feed) -> None:
         encoder, history = self._open.pop(feed)
         encoder.close()

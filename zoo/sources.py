@@ -109,7 +109,9 @@ def _expand_path(text: str) -> Iterator[str | ImageError]:
         text = os.path.expanduser(text)  # noqa: PTH111 (keeps it as typed)
     if os.path.isdir(text):  # noqa: PTH112 (never raises, and "" is not the current folder)
         candidates, nothing = walk_files(text), "no images in this folder"
-    elif redacted(text) != text or (re.match(r"\w+://", text) and not os.path.lexists(text)):
+    elif redacted(text) != text or (
+        re.match(r"\w+://|[\w.-]+:\d+/|(\d+\.){3}\d+/", text) and not os.path.lexists(text)
+    ):
         yield ImageError(redacted(text), "an address must start with rtsp://, rtmp://, http:// or https://")
         return
     elif not os.path.lexists(text) and re.search(r"[*?[]", text):

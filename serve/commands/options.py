@@ -45,12 +45,11 @@ FrozenAfter = Annotated[
 def zones_in_use(zones: list[Zone], sources: Sequence[str], webhook: str | None) -> list[Zone]:
     """A mistyped source would otherwise mean a limit that nobody watches."""
     used = {zone for source in sources for zone in zones_for(zones, source)} if zones else set()
+    unused = ", ".join(sorted({zone.source for zone in zones if zone not in used}))
     if zones and not used:
-        raise CrowdzooError(
-            f"No zone applies: they are for {zones[0].source} and so on, not for {(sources or ['these'])[0]}"
-        )
-    if unused := sorted({zone.source for zone in zones if zone not in used}):
-        say(f"No source here matches the zones for {', '.join(unused)}")
+        raise CrowdzooError(f"No zone applies: they are for {unused}, not for {(sources or ['these'])[0]}")
+    if unused:
+        say(f"No source here matches the zones for {unused}")
     if webhook and all(zone.limit is None for zone in used):
         raise CrowdzooError("--webhook sends alerts, so it needs --zones with a limit")
     return [zone for zone in zones if zone in used]

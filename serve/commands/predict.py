@@ -13,7 +13,7 @@ from crowdzoo.serve.commands import options
 from crowdzoo.serve.interrupts import Interrupts
 from crowdzoo.serve.terminal import printable, say
 from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink
-from crowdzoo.sources import expand, is_stream, may_be_camera, name_of
+from crowdzoo.sources import Source, expand, is_stream, may_be_camera, name_of
 from crowdzoo.video.addresses import FROZEN_AFTER
 from crowdzoo.zones import read_zones
 
@@ -21,7 +21,7 @@ from crowdzoo.zones import read_zones
 def predict(
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE...", help="Images, videos, folders, globs, camera numbers or URLs."),
+        typer.Argument(metavar="SOURCE", help="Images, videos, folders, globs, camera numbers or URLs."),
     ],
     model: options.Model = None,
     as_json: Annotated[bool, typer.Option("--json", help="Write a JSON line per image or frame.")] = False,
@@ -44,7 +44,7 @@ def predict(
     scale: options.Scale = None,
 ) -> None:
     """Count the people in photos, videos and cameras."""
-    inputs = list(expand(sources))  # before anything is saved, so that no output is taken for an input
+    inputs = _inputs(sources, save)
     live = any(map(may_be_camera, inputs))
     video = live or any(map(is_stream, inputs))
     if heatmap and not save:
@@ -112,10 +112,23 @@ def predict(
         raise typer.Exit(1)
 
 
+def _inputs(sources: list[str], save: Path | None) -> list[Source]:
+    """Listed before anything is saved, so that no output is taken for an input."""
+    found, named = list(expand(sources)), set(sources)
+    inputs = [
+        item
+        for item in found
+        if not (save and isinstance(item, str) and item not in named and PictureSink.has_saved(item, save))
+    ]
+    if len(inputs) < len(found):
+        say(f"Left out {len(found) - len(inputs)} of the files in {save}, which an earlier run saved.")
+    return inputs
+
+
 def _as_text(row: dict[str, Any]) -> str:
     where = row["source"] + (f" at {row['time']:.2f} s" if "time" in row else "")
     if row["count"] is None:
-        return f"{where}: no count, {row['reason']}"
+        return f"{where}: no count, {row['status']}: {row['reason']}"
     zones = ", ".join(f"{name} {zone['count']}" for name, zone in row.get("zones", {}).items())
     alerts = "".join(
         " ALERT {event}: {zone} has {count}, limit {limit}.".format(**a) for a in row.get("alerts", ())

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
@@ -18,6 +20,8 @@ from crowdzoo.serve.web.metrics import Metrics
 from crowdzoo.serve.web.service import Service, open_upload
 
 _UPLOAD_SECONDS = 60
+_MOST_FIELDS = 4  # read only to say what is wrong with them
+_FILE_ONLY = "The form takes one file, as in curl -F file=@photo.jpg. Options go in the address: ?model=NAME"
 _FILE = {"type": "string", "format": "binary"}
 _BODY = {
     "required": True,
@@ -32,6 +36,7 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
     },
     400: {"description": "Not an image, a damaged one, or a model that is not offered."},
     413: {"description": "Too many bytes or pixels."},
+    422: {"description": "An unknown option, or a value that it cannot take."},
     503: {"description": "Busy. Try again after Retry-After seconds."},
 }
 
@@ -48,6 +53,8 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
         return json.dumps(result.to_dict())
 
     async def answer(request: Request, model: str | None, scale: float | None) -> Response:
+        if unknown := request.query_params.keys() - {"model", "scale", "token"}:
+            raise HTTPException(422, f"Unknown option {min(unknown)!r}. Known: model, scale")
         if metrics.held >= queue:  # before the body is read, so that the queue's length bounds the memory
             raise HTTPException(503, "busy", {"Retry-After": "1"})
         metrics.held += 1
@@ -89,6 +96,15 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
             metrics.record(status, time.perf_counter() - started)
         return response
 
+    @app.get("/v1/predict", include_in_schema=False)
+    async def wrong_method() -> None:  # or the demo, which takes all other paths, would say 404
+        raise HTTPException(405, "POST an image here", {"Allow": "POST"})
+
+    @app.exception_handler(RequestValidationError)
+    async def in_one_line(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return JSONResponse({"detail": f"{first['loc'][-1]}: {first['msg']}"}, 422)
+
     @app.get("/v1/models")
     async def models() -> list[dict[str, str]]:
         """The models on offer."""
@@ -119,7 +135,9 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
 async def _read_upload(request: Request) -> tuple[bytes, str]:
     if not request.headers.get("content-type", "").startswith("multipart/form-data"):
         return await request.body(), "upload"
-    async with request.form(max_files=1, max_fields=0) as form:
+    async with request.form(max_files=1, max_fields=_MOST_FIELDS) as form:
+        if any(isinstance(value, str) for value in form.values()):
+            raise HTTPException(400, _FILE_ONLY)
         file = next(iter(form.values()), None)
         if not isinstance(file, UploadFile):
             raise HTTPException(400, "The form has no file")

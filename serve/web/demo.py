@@ -13,7 +13,7 @@ _WAITING_EVENTS = 32
 _HEADER = """<div class="brand"><span class="mark"></span><h1>crowdzoo</h1></div>
 <p class="lead">Count a crowd and mark every head.</p>"""
 _FOOTER = """<p class="note">Counts are estimates, and are least reliable on close-ups.
-Uploads are deleted after half an hour. <a href="openapi.json">HTTP API</a></p>"""
+Uploads are deleted after half an hour. <a href="openapi.json">OpenAPI description</a></p>"""
 
 
 def mount_demo(app: FastAPI, service: Service, folder: Path) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
@@ -60,7 +61,13 @@ def run_server(
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         settings = uvicorn.Config(guarded, log_level="warning", timeout_graceful_shutdown=2, ws="none")
         with suppress(KeyboardInterrupt):
-            uvicorn.Server(settings).run([listener])
+            _Server(settings).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if not self.should_exit:  # a second Ctrl-C would cut the brief shutdown short, with a traceback
+            super().handle_exit(sig, frame)
 
 
 def _build_app(service: Service, queue: int, uploads: Path) -> ASGIApp:

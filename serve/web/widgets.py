@@ -20,6 +20,7 @@ FRAME: dict[str, Any] = {"height": 420, "elem_classes": ["frame"]}
 CLICKABLE: dict[str, Any] = FRAME | {
     "elem_classes": ["frame", "clickable"],
     "interactive": False,
+    "show_label": False,  # it would cover the count
     "format": "jpeg",
     "buttons": ["download", "fullscreen"],
 }

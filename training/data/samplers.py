@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain, repeat
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 
 from crowdzoo.config import Resolution
+from crowdzoo.exposure import view
 from crowdzoo.images import Pixels
-from crowdzoo.resolution import first_scale, view
+from crowdzoo.resolution import first_scale
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.data.clutter import draw_clutter
 from crowdzoo.training.data.crops import FEWEST_IN_A_CROWD, CropSampler
@@ -36,7 +38,7 @@ def build_samplers(
     """The labelled images' sampler, and the unlabelled images' if there are any."""
     data, seed = recipe.data, recipe.schedule.seed
     images = chain(
-        _decoded(selection.labelled, recipe.resolution),
+        _decoded(selection.labelled, recipe),
         _drawn() if data.drawn_share else (),
         ((draw_clutter(n), _NOBODY) for n in range(_CLUTTER_PICTURES if data.clutter_share else 0)),
     )
@@ -45,8 +47,11 @@ def build_samplers(
     labelled = CropSampler(store, recipe.crops, device, seed, weights)
     if not selection.unlabelled:
         return labelled, None
-    crops = replace(recipe.crops, images=recipe.crops.unlabelled_images or recipe.crops.images)
-    store = ImageStore(_decoded(selection.unlabelled, recipe.resolution), device, scratch)
+    # These images have no points, which does not make them sparse.
+    crops = replace(
+        recipe.crops, images=recipe.crops.unlabelled_images or recipe.crops.images, sparse_scale=()
+    )
+    store = ImageStore(_decoded(selection.unlabelled, recipe), device, scratch)
     return labelled, CropSampler(store, crops, device, seed + 1)
 
 
@@ -74,18 +79,19 @@ def _chances(counts: NDArray[np.int64], real: int, data: DataSettings) -> NDArra
     return weights
 
 
-def decode(sample: Sample, resolution: Resolution) -> tuple[Pixels, Points]:
+def decode(sample: Sample, resolution: Resolution, brighten: bool) -> tuple[Pixels, Points]:
     picture = sample.open()
     scale = first_scale(picture, resolution)
     factor = np.divide(picture.size_at(scale), (picture.width, picture.height))
     points = _NOBODY if sample.points is None else sample.points
-    return view(picture, scale, resolution), (points * factor).astype(np.float32)
+    return view(picture, scale, brighten=brighten), (points * factor).astype(np.float32)
 
 
-def _decoded(samples: Sequence[Sample], resolution: Resolution) -> Iterator[tuple[Pixels, Points]]:
+def _decoded(samples: Sequence[Sample], recipe: Recipe) -> Iterator[tuple[Pixels, Points]]:
+    work = partial(decode, resolution=recipe.resolution, brighten=recipe.model.brighten)
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as decoders:
         for first in range(0, len(samples), _DECODED_AT_ONCE):
-            yield from decoders.map(decode, samples[first : first + _DECODED_AT_ONCE], repeat(resolution))
+            yield from decoders.map(work, samples[first : first + _DECODED_AT_ONCE])
 
 
 def _drawn() -> Iterator[tuple[Pixels, Points]]:

@@ -15,6 +15,10 @@ from crowdzoo.training.data.pairing import ImageIndex
 from crowdzoo.training.data.splits import read_name_list
 from crowdzoo.training.recipe import DataSettings
 
+_LABEL_HINT = (
+    "An image's heads go in a file of its name, as lines of x and y. docs/labels.md has the other formats."
+)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -96,7 +100,7 @@ def select(
     labelled = [sample for sample in labelled if sample not in held_back]
     if not labelled:
         found = [line for dataset in datasets for line in dataset.describe()]
-        raise CrowdzooError("\n".join(["Found no labelled training images.", *found]))
+        raise CrowdzooError("\n".join(["Found no labelled training images.", *found, _LABEL_HINT]))
 
     rest = _without([sample for sample in usable if sample.split == "train"], labelled + validation)
     others = {s.image.resolve(): replace(s, points=None) for s in rest + _images_in(unlabelled)}

@@ -30,6 +30,7 @@ class Step:
     rng: np.random.Generator
     labelled: CropSampler
     unlabelled: CropSampler | None
+    """None if the run has no unlabelled images, or the method uses none."""
     autocast: Callable[[], torch.autocast]
 
     def labelled_crops(self) -> Crops:
@@ -54,8 +55,11 @@ class Method(nn.Module):
     network: CountingNetwork
     """The one that is validated and kept."""
     uses_unlabelled: bool
+    unchangeable: tuple[str, ...] = ()
+    """Its settings that a checkpoint's tensors depend on, and that a resumed run must keep."""
 
     def __init__(self, table: dict[str, Any], make_network: Callable[[], CountingNetwork]) -> None:
+        """For subclasses: the recipe's `[method]` table, and a maker of the run's starting network."""
         super().__init__()
 
     def working_in(self, workplace: Workplace) -> AbstractContextManager[None]:

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from crowdzoo.config import STRIDE
+from crowdzoo.training.data.crops import Heads
+
 _BLOCK_CELLS = 4
 _FEW = 4  # people; in a crop of more, a miscount of one matters less
 
@@ -20,6 +23,18 @@ def count_loss(density: Tensor, target: Tensor, cell_weight: float, total_weight
     deviance = _deviance(*blocks) / _BLOCK_CELLS**2 + cell_weight * _deviance(density, target)
     miscount = (density - target).mean((1, 2)).abs() / (1 + target.sum((1, 2)) / _FEW).sqrt()
     return deviance + total_weight * miscount.mean()
+
+
+def heads_per_cell(heads: Heads, like: Tensor) -> Tensor:
+    """Each head shared among the four nearest cells, so that a one-pixel shift changes little."""
+    _, rows, columns = like.shape
+    position = heads.points / STRIDE - 0.5
+    x, y = position[:, 0].clamp(0, columns - 1), position[:, 1].clamp(0, rows - 1)
+    cells = torch.zeros(like.numel(), device=like.device)
+    for column, across in ((x.floor(), 1 - x.frac()), (x.ceil(), x.frac())):
+        for row, down in ((y.floor(), 1 - y.frac()), (y.ceil(), y.frac())):
+            cells.index_add_(0, (heads.crop * rows + row.long()) * columns + column.long(), across * down)
+    return cells.view(like.shape)
 
 
 def _deviance(predicted: Tensor, true: Tensor) -> Tensor:

@@ -56,6 +56,7 @@ def open_model(model: StoredModel, device: str, precision: str) -> OpenVinoBacke
     if chosen in reduced and any(node.get_type_name() == "Loop" for node in graph.get_ops()):
         # OpenVINO would narrow a scan's state along with everything else.
         chosen = choose_precision(model, precision, ["int8", "fp32"], "For a network with a scan, OpenVINO")
+        reduced = []
     return OpenVinoBackend(graph, file, chosen, chosen if chosen in reduced else "fp32")
 
 

@@ -36,3 +36,12 @@ class SceneScales:
             seconds = _CLOSE_UP_SECONDS if chosen.scale < first_scale(picture, "auto") else _SCENE_SECONDS
             size = (picture.width, picture.height)
             self._scenes[picture.feed] = _Scene(size, start, start + seconds, chosen.scale)
+
+
+def may_lead_others(image: object, previous: object) -> bool:
+    """False for a photo, and where frames are so far apart that each must choose its own scale."""
+    if not isinstance(image, Picture) or not image.feed:
+        return False
+    if not isinstance(previous, Picture) or previous.feed is not image.feed:
+        return True
+    return (image.time or 0) - (previous.time or 0) < _SCENE_SECONDS

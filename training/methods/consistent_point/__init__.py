@@ -18,7 +18,7 @@ from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.methods.consistent_point import losses
 from crowdzoo.training.methods.consistent_point.matching import match
 from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
-from crowdzoo.training.methods.count_loss import count_loss
+from crowdzoo.training.methods.count_loss import count_loss, heads_per_cell
 from crowdzoo.training.recipe import require_within
 
 _PRESENCE_WEIGHT = 0.03  # its layers serve no other loss, so this need only keep clear of gradient clipping
@@ -66,6 +66,7 @@ class Settings:
 
 
 class ConsistentPoint(Method):
+    unchangeable = ("framework",)
     network: P2PNet
     partner: P2PNet
     """The teacher, or the second network of cross pseudo supervision."""
@@ -157,7 +158,7 @@ class ConsistentPoint(Method):
             figures["neighbours"] = losses.neighbour_loss(proposals, matches, heads)
             loss = loss + settings.neighbour_weight * figures["neighbours"]
         if proposals.density is not None:
-            target = losses.heads_per_cell(heads, proposals.density)
+            target = heads_per_cell(heads, proposals.density)
             figures["count"] = count_loss(
                 proposals.density, target, settings.cell_weight, settings.total_weight
             )

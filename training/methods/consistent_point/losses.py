@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crowdzoo.config import STRIDE
 from crowdzoo.nets.context import PRESENCE_CELLS
 from crowdzoo.nets.p2pnet import Proposals
 from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.consistent_point.matching import Matches
+from crowdzoo.training.methods.count_loss import heads_per_cell
 
 _PRESENCE_REACH = 12  # cells
 
@@ -52,15 +52,3 @@ def presence_loss(presence: Tensor, heads: Heads) -> Tensor:
     most = functional.max_pool2d(cells, PRESENCE_CELLS + 2 * _PRESENCE_REACH, PRESENCE_CELLS, _PRESENCE_REACH)
     logits = presence[:, ::PRESENCE_CELLS, ::PRESENCE_CELLS].float()
     return functional.binary_cross_entropy_with_logits(logits, (most > 0).float())
-
-
-def heads_per_cell(heads: Heads, like: Tensor) -> Tensor:
-    """Each head shared among the four nearest cells, so that a one-pixel shift changes little."""
-    _, rows, columns = like.shape
-    position = heads.points / STRIDE - 0.5
-    x, y = position[:, 0].clamp(0, columns - 1), position[:, 1].clamp(0, rows - 1)
-    cells = torch.zeros(like.numel(), device=like.device)
-    for column, across in ((x.floor(), 1 - x.frac()), (x.ceil(), x.frac())):
-        for row, down in ((y.floor(), 1 - y.frac()), (y.ceil(), y.frac())):
-            cells.index_add_(0, (heads.crop * rows + row.long()) * columns + column.long(), across * down)
-    return cells.view(like.shape)

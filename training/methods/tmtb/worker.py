@@ -46,7 +46,7 @@ def paint_share(folder: Path, place: int) -> None:
 
     def picture(number: int) -> Pixels:
         file, apply_exif = images[number][2:]
-        return decode(Sample(Path(file), None, apply_exif=apply_exif), job["resolution"])[0]
+        return decode(Sample(Path(file), None, apply_exif=apply_exif), job["resolution"], job["brighten"])[0]
 
     student = build_network(job["network"])
     assert isinstance(student, TMTB)
