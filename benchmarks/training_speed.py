@@ -19,11 +19,12 @@ import torch
 from crowdzoo.backends.torch import find_device
 from crowdzoo.nets import build_network
 from crowdzoo.scenes import draw_scene
+from crowdzoo.training.cpu import keep_freed_memory
 from crowdzoo.training.data.crops import CropSampler
 from crowdzoo.training.data.dataset import find_dataset
 from crowdzoo.training.data.samplers import build_samplers
 from crowdzoo.training.data.selection import select
-from crowdzoo.training.loop import Loop, keep_freed_memory
+from crowdzoo.training.loop import Loop
 from crowdzoo.training.methods import base, consistent_point, find_method
 from crowdzoo.training.processes import Processes
 from crowdzoo.training.recipe import load_recipe

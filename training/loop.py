@@ -1,9 +1,7 @@
 """The training loop, shared by every method."""
 
 import copy
-import ctypes
 import math
-import platform
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,6 +16,7 @@ from crowdzoo.backends.torch import autocast, fastest_precision
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.progress import progress_bar
+from crowdzoo.training.cpu import exempt_slow_layers_from_autocast
 from crowdzoo.training.data.crops import CropSampler
 from crowdzoo.training.journal import Journal
 from crowdzoo.training.methods.base import Method, MovingAverage, Step
@@ -69,6 +68,7 @@ class Loop:
         self.precision = fastest_precision(processes.device) if asked == "auto" else asked
 
         _freeze(method.train(), recipe.optimizer.frozen)
+        exempt_slow_layers_from_autocast(method)
         self._norms = [layer for layer in method.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
         self._optimizers = build_optimizers(method, recipe.optimizer)
         self._weights = [weight for weight in method.parameters() if weight.requires_grad]
@@ -222,15 +222,6 @@ class Loop:
                 name: value.to("cpu", copy=True) for name, value in self._average.state_dict().items()
             }
         return figures
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and faulting them in again costs a fifth of a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 2**30)
-        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 def _freeze(method: Method, names: tuple[str, ...]) -> None:

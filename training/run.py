@@ -18,13 +18,14 @@ from crowdzoo.model import Model, load
 from crowdzoo.nets import CountingNetwork, build_network, load_network
 from crowdzoo.stored import CONFIG_FILE, StoredModel
 from crowdzoo.training import journal, naming
+from crowdzoo.training.cpu import keep_freed_memory
 from crowdzoo.training.data.dataset import Dataset, find_dataset
 from crowdzoo.training.data.samplers import build_samplers
 from crowdzoo.training.data.selection import Selection, select
 from crowdzoo.training.data.videos import videos_as_images
 from crowdzoo.training.evaluation import evaluate
 from crowdzoo.training.identity import Identity
-from crowdzoo.training.loop import DivergedError, Loop, keep_freed_memory
+from crowdzoo.training.loop import DivergedError, Loop
 from crowdzoo.training.methods import find_method
 from crowdzoo.training.methods.base import Workplace
 from crowdzoo.training.processes import Processes, join_processes
