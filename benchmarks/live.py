@@ -32,7 +32,7 @@ def publish(address, width, height):
         stream = container.add_stream(
             "libx264", RATE, {"preset": "ultrafast", "tune": "zerolatency", "g": "15"}
         )
-        stream.width, stream.height = width, height
+        stream.codec_context.width, stream.codec_context.height = width, height
         started = time.monotonic()
         for number in range(10**9):
             time.sleep(max(0, started + number / RATE - time.monotonic()))

@@ -22,7 +22,7 @@ SIZES = {(1280, 720): 600, (1920, 1080): 150, (3840, 2160): 60}  # frames
 def encode(clip, file, size, frames):
     with av.open(clip) as source, av.open(file, "w") as target:
         stream = target.add_stream("libx264", 25, {"preset": "veryfast"})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         for number, decoded in enumerate(itertools.islice(source.decode(video=0), frames)):
             frame = decoded.reformat(*size, "yuv420p")
             frame.pts, frame.time_base, frame.pict_type = number, 1 / stream.codec_context.framerate, 0

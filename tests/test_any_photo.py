@@ -74,7 +74,8 @@ def test_blank_and_noise_frames_hold_nobody(name):
 def test_a_camera_in_the_dark_sees_no_crowd(name, grain):
     noise = np.random.default_rng(0).normal(15, 3.5, (480 // grain, 640 // grain)).clip(0)
     Image.fromarray(noise.astype(np.uint8)).resize((640, 480)).save(file := io.BytesIO(), "JPEG", quality=50)
-    assert crowdzoo.load(name).predict(file.getvalue()).count <= (10 if name else 0)  # only the default is gated
+    allowed = 10 if name else 0  # only the default is gated
+    assert crowdzoo.load(name).predict(file.getvalue()).count <= allowed
 
 
 def test_a_lit_stage_in_a_dark_hall_is_not_blown_out(model):

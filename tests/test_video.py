@@ -76,6 +76,14 @@ def test_rotation_is_applied(model, tmp_path, turns):
     assert count_matches(result.points, model.predict(upright).points, 3) >= 10
 
 
+def test_a_recording_whose_tags_are_not_utf_8_is_counted(model, tmp_path):
+    file = write_video(tmp_path / "a.avi", [crowd(12)] * 2)
+    tagged = file.read_bytes().replace(b"Lavf", "Caf\xe9".encode("latin-1"))
+    assert tagged != file.read_bytes()
+    file.write_bytes(tagged)
+    assert [result.count for result in model.stream(file)] == pytest.approx([12, 12], abs=2)
+
+
 def test_a_recording_may_change_size_and_restart_its_clock(model, tmp_path):
     parts = [
         write_video(tmp_path / "part.ts", [crowd(9, *size)] * 30).read_bytes()
@@ -256,7 +264,7 @@ def test_stopping_leaves_every_file_whole_and_no_password_anywhere(camera, tmp_p
         process.send_signal(stop)
         output += process.stdout.read()
     lines = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-    assert process.returncode == 130 and "Traceback" not in output
+    assert process.returncode == 130 and "Traceback" not in output and "Warning" not in output
     table = (tmp_path / "counts.csv").read_text()
     assert len(table.splitlines()) == 2 + len(lines) and "old" in table
     plot, video = sorted((tmp_path / "out").iterdir())

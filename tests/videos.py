@@ -28,17 +28,15 @@ def noisy(pixels):
 def write_video(path, pictures, times=None, *, codec="libx264", rotation=0, **options):
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, 10, {"crf": "16"})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = "yuv444p" if (stream.width | stream.height) % 2 else "yuv420p"
-        stream.codec_context.time_base = Fraction(1, 1000 if times else 10)
+        encoder = stream.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.pix_fmt = "yuv444p" if (encoder.width | encoder.height) % 2 else "yuv420p"
+        encoder.time_base = Fraction(1, 1000 if times else 10)
         if rotation:
             stream.set_display_rotation(rotation)
         for number, pixels in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
-            frame.pts, frame.time_base = (
-                round(1000 * times[number]) if times else number,
-                stream.codec_context.time_base,
-            )
+            frame.pts, frame.time_base = round(1000 * times[number]) if times else number, encoder.time_base
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path

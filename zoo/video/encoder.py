@@ -32,8 +32,8 @@ class VideoEncoder:
             "libx264", Fraction(first.feed.rate).limit_denominator(1001), _CODEC
         )
         self._size = first.width + first.width % 2, first.height + first.height % 2
-        self._stream.width, self._stream.height = self._size
         codec = self._stream.codec_context
+        codec.width, codec.height = self._size
         codec.pix_fmt, codec.time_base, codec.thread_count = "yuv420p", _TICKS, 1
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         self._reformatter = av.video.reformatter.VideoReformatter()

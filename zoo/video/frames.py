@@ -1,6 +1,7 @@
 """Open video with PyAV, and present its frames as pictures."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -22,6 +23,8 @@ _NETWORK = {
     "live_start_index": "-1",  # HLS: the newest segment
     "analyzeduration": "500000",
 }
+# Each kind of address reads only some of those.
+warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
 _OPEN_SECONDS = 8.0
 READ_SECONDS = 3.0
 _LONGEST_TAINT = 300  # frames; some streams refresh gradually, and never send a key frame
@@ -90,14 +93,10 @@ def open_video(address: str, name: str, *, is_file: bool = False, read_seconds: 
     try:
         if is_file:
             options = {"protocol_whitelist": "file", "format_whitelist": _FILE_FORMATS}
-            container = av.open(f"file:{address}", container_options=options, metadata_errors="replace")
+            container = av.open(f"file:{address}", container_options=options)
         elif "://" in address:
-            container = av.open(
-                _escaped(address),
-                container_options=_NETWORK,
-                timeout=(_OPEN_SECONDS, read_seconds),
-                metadata_errors="replace",
-            )
+            seconds = (_OPEN_SECONDS, read_seconds)
+            container = av.open(_escaped(address), container_options=_NETWORK, timeout=seconds)
         else:
             container = _open_webcam(address)
     except IndexError:  # Windows lists fewer webcams

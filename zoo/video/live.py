@@ -134,7 +134,7 @@ class _Reader:
                 self._segmented = True
                 return ""  # to be opened again, with time to wait for a segment
             stream, decoder, shown = container.streams.best("video"), Decoder(), False
-            stream.thread_type = "SLICE"  # frame threads hold frames back
+            stream.codec_context.thread_type = "SLICE"  # frame threads hold frames back
             for packet, fresh in _packets(container, stream):
                 # A segment comes all at once, and is played out a little faster than it was filmed.
                 pause = 0.9 * float((packet.duration or 0) * packet.time_base) if self._segmented else 0

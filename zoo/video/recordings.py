@@ -92,7 +92,7 @@ def _open_file(path: str) -> Any:
 
 def _frames(container: Any, name: str, every: int) -> Iterator[Frame]:
     stream = container.streams.best("video")
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     feed = Feed(name, rate=float(stream.average_rate or stream.guessed_rate or 25))
     decoder, index, damaged = Decoder(), 0, 0
     time, offset, reached = -1 / feed.rate, None, 0.0
