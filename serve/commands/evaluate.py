@@ -28,13 +28,13 @@ def evaluate(
     split: Annotated[
         Literal["train", "val", "test"] | None, typer.Option(help="By default test, else val, else all.")
     ] = None,
-    no_people: Annotated[bool, typer.Option("--no-people", help="Nobody is in any of the images.")] = False,
+    no_people: Annotated[bool, options.flag("--no-people", "Nobody is in any of the images.")] = False,
     as_json: options.Json = False,
     save: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Save per-image results and a predicted-against-true plot."),
     ] = None,
-    record: Annotated[bool, typer.Option("--record", help="Add the figures to the model's card.")] = False,
+    record: Annotated[bool, options.flag("--record", "Add the figures to the model's card.")] = False,
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     precision: options.Precision = "auto",

@@ -12,7 +12,7 @@ from crowdzoo.serve.terminal import say
 
 def export(
     model: options.Model = None,
-    trt: Annotated[bool, typer.Option("--trt", help="Also build a TensorRT engine.")] = False,
+    trt: Annotated[bool, options.flag("--trt", "Also build a TensorRT engine.")] = False,
     precision: Annotated[
         Literal["fp32", "fp16", "int8"] | None,
         typer.Option(help="By default fp32, and fp16 for an engine. int8 needs --data."),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,12 @@ from crowdzoo.zones import Zone, zones_for
 
 if TYPE_CHECKING:
     from crowdzoo import webhook
+
+
+def flag(name: str, help: str) -> Any:
+    """Typer's help would show `<bool>` after it, as if it took a value."""
+    return typer.Option(name, metavar="", help=help)
+
 
 Model = Annotated[
     str | None,
@@ -28,11 +34,11 @@ Scale = Annotated[
     float | None,
     typer.Option(metavar="S", help="Resize by this factor for the network, in place of the model's choice."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
+Json = Annotated[bool, flag("--json", "Write JSON to standard output.")]
 CheckData = Annotated[
     Path | None, typer.Option("--data", metavar="DIR", help="Images to check reduced precisions on.")
 ]
-Public = Annotated[bool, typer.Option("--public", help="Let anyone see the Hub repository.")]
+Public = Annotated[bool, flag("--public", "Let anyone see the Hub repository.")]
 Zones = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Count in these zones: JSON, or a labelme file.")
 ]

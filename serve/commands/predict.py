@@ -24,12 +24,12 @@ def predict(
         typer.Argument(metavar="SOURCE", help="Images, videos, folders, globs, camera numbers or URLs."),
     ],
     model: options.Model = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Write a JSON line per image or frame.")] = False,
+    as_json: Annotated[bool, options.flag("--json", "Write a JSON line per image or frame.")] = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table of counts.")] = None,
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save pictures and videos with points, and plots.")
     ] = None,
-    heatmap: Annotated[bool, typer.Option("--heatmap", help="With --save, draw a heat map instead.")] = False,
+    heatmap: Annotated[bool, options.flag("--heatmap", "With --save, draw a heat map instead.")] = False,
     labelme: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save photos' points as labelme files, to correct.")
     ] = None,
@@ -37,7 +37,7 @@ def predict(
     webhook: options.Webhook = None,
     every: Annotated[int, typer.Option(metavar="N", min=1, help="Count every Nth frame.")] = 1,
     frozen_after: options.FrozenAfter = FROZEN_AFTER,
-    ray: Annotated[bool, typer.Option("--ray", help="Spread the files over a Ray cluster.")] = False,
+    ray: Annotated[bool, options.flag("--ray", "Spread the files over a Ray cluster.")] = False,
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     precision: options.Precision = "auto",

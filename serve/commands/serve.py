@@ -31,7 +31,7 @@ def serve(
         str | None,
         typer.Option(envvar="CROWDZOO_TOKEN", help="Visitors must have it. Off loopback, one is made up."),
     ] = None,
-    public: Annotated[bool, typer.Option("--public", help="Let anyone in, with no token.")] = False,
+    public: Annotated[bool, options.flag("--public", "Let anyone in, with no token.")] = False,
     max_upload_mb: Annotated[
         int, typer.Option(min=1, help="For a photo. A video may be ten times that.")
     ] = 32,

@@ -22,7 +22,7 @@ def train(
     ] = None,
     start_from: Annotated[str | None, typer.Option("--from", metavar="M", help="Adapt this model.")] = None,
     minutes: Annotated[float | None, typer.Option(metavar="N", help="Fit the run into this time.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")] = False,
+    resume: Annotated[bool, options.flag("--resume", "Go on from the last checkpoint.")] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The model folder. By default runs/RECIPE.")
     ] = None,
