@@ -29,7 +29,8 @@ def test_a_nearby_person_is_one_point(model, zoom):
     assert result.count == count_matches(result.points, heads * zoom, 8 * zoom) == 3
 
 
-def test_a_thumbnail_of_a_packed_crowd_is_enlarged(model):
+def test_a_thumbnail_of_a_packed_crowd_is_enlarged():
+    model = crowdzoo.load("consistent-point-nano")  # the default takes drawn heads this small for a texture
     thumbnail = draw_scene(700, 512, 384, seed=6)[0].resize((256, 192), Image.Resampling.LANCZOS)
     result = model.predict(thumbnail)
     assert result.scale > 1

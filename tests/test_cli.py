@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from crowdzoo.catalogue import find_model
+from crowdzoo.scenes import draw_scene
 from crowdzoo.training.data.dataset import find_dataset
 
 
@@ -180,8 +181,8 @@ def test_an_impossible_scale_is_refused(cli, photo, scale):
     assert "scale must be" in cli("predict", photo, f"--scale={scale}").err
 
 
-def test_bench_reports_consistent_figures(cli, scene):
-    scene[0].resize((96, 64)).save("small.jpg")
+def test_bench_reports_consistent_figures(cli):
+    draw_scene(3, 96, 64)[0].save("small.jpg")
     (figures,) = cli(
         "bench", "--image", "small.jpg", "--json", "--backend", "onnxruntime", "--device", "cpu"
     ).lines

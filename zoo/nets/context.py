@@ -3,6 +3,7 @@
 A trunk trained on crowds forgets what else the world holds, and sees too little of a nearby person.
 """
 
+import math
 from typing import Self
 
 import torch
@@ -13,10 +14,15 @@ from crowdzoo.nets.layers import Residual, doubled, starting_at_zero
 
 PRESENCE_CELLS = 4
 """The side of a presence cell, in the head's cells."""
+PRESENCE_REACH = 12
+"""How far past its own edge a presence cell answers for, likewise."""
 
 _WIDTH = 128
-_DOUBT = -1.5  # the presence logit at which heads count half; set on validation images
+# The rest were set on validation images.
+_DOUBT = -2.0  # the presence logit at which heads count half
 _STEEPNESS = 2.0
+_FEW, _MANY = 2, 20  # heads within reach
+_DOUBT_OF_MANY = 3.0
 
 
 class Context(nn.Module):
@@ -67,9 +73,20 @@ class _Presence(nn.Module):
         return self.output(_add_doubled(self.middle(middle), self.deep(deep)))
 
 
-def credence(presence: Tensor) -> Tensor:
-    """Prediction multiplies scores and counts by this. Training does not, or the trunk would adapt."""
-    return torch.sigmoid(_STEEPNESS * (presence - _DOUBT))
+def credence(presence: Tensor, density: Tensor) -> Tensor:
+    """Prediction multiplies scores and counts by this. Training does not, or the trunk would adapt.
+
+    A real crowd leaves the presence head in no doubt, and a texture does: more heads need it to be surer.
+    """
+    planes = torch.stack([density, presence, torch.ones_like(presence)], dim=1)
+    planes = nn.functional.pad(planes, (PRESENCE_REACH, PRESENCE_REACH + PRESENCE_CELLS) * 2)
+    side = PRESENCE_CELLS + 2 * PRESENCE_REACH
+    heads, logits, area = nn.functional.avg_pool2d(planes, side, PRESENCE_CELLS).split(1, dim=1)
+    crowding = (heads * side**2 / _FEW).clamp(1.0, _MANY / _FEW).log() / math.log(_MANY / _FEW)
+    around = logits / area - _DOUBT_OF_MANY * crowding
+    around = nn.functional.interpolate(around, scale_factor=float(PRESENCE_CELLS))
+    least = torch.minimum(presence, around[:, 0, : presence.shape[1], : presence.shape[2]])
+    return torch.sigmoid(_STEEPNESS * (least - _DOUBT))
 
 
 def _add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:

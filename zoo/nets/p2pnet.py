@@ -113,7 +113,7 @@ class P2PNet(CountingNetwork):
         else:
             scores = demote_duplicates(scores, across, down)
             if self.context:
-                kept = credence(head[:, _PRESENCE_CHANNEL])
+                kept = credence(head[:, _PRESENCE_CHANNEL], density)
                 scores, density = scores * kept[:, None], density * kept
             if self.settings.sure_score:
                 nearby = nn.functional.max_pool2d(scores.amax(1, keepdim=True), 9, 1, 4)[:, 0]

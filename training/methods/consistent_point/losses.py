@@ -4,13 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crowdzoo.nets.context import PRESENCE_CELLS
+from crowdzoo.nets.context import PRESENCE_CELLS, PRESENCE_REACH
 from crowdzoo.nets.p2pnet import Proposals
 from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.consistent_point.matching import Matches
 from crowdzoo.training.methods.count_loss import heads_per_cell
-
-_PRESENCE_REACH = 12  # cells
 
 
 def classification_loss(
@@ -49,6 +47,6 @@ def neighbour_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tens
 def presence_loss(presence: Tensor, heads: Heads) -> Tensor:
     """Cross-entropy of whether any head is within reach, from logits of (batch, rows, columns)."""
     cells = heads_per_cell(heads, presence)
-    most = functional.max_pool2d(cells, PRESENCE_CELLS + 2 * _PRESENCE_REACH, PRESENCE_CELLS, _PRESENCE_REACH)
+    most = functional.max_pool2d(cells, PRESENCE_CELLS + 2 * PRESENCE_REACH, PRESENCE_CELLS, PRESENCE_REACH)
     logits = presence[:, ::PRESENCE_CELLS, ::PRESENCE_CELLS].float()
     return functional.binary_cross_entropy_with_logits(logits, (most > 0).float())

@@ -1,6 +1,6 @@
 """Make the collages that consistent-point-small and tmtb-nano train on.
 
-    python scripts/collages.py unpacked/ no-people/ close-up/ collages/
+    python training/recipes/collages.py unpacked/ no-people/ close-up/ collages/
 
 `unpacked/` holds the Debian packages that docs/training.md names. Cut-out animals, food and things are laid
 on empty photos singly, and in flocks and heaps, which a network most readily takes for a crowd. Some collages
