@@ -31,7 +31,8 @@ def write_inputs(folder, images):
     for name, count in (("few", 100), ("many", images)):
         (folder / name).mkdir()
         for number in range(count):  # mixed sizes, which a runtime's caches are tempted to remember
-            scene.crop((0, 0, *rng.integers((120, 90), scene.size))).save(folder / name / f"{number}.jpg")
+            size = rng.integers((120, 90), scene.size).tolist()
+            scene.crop((0, 0, *size)).save(folder / name / f"{number}.jpg")
 
 
 def predict(*arguments):
