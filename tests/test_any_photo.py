@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageEnhance, ImageFilter
 from videos import write_video
 
 import crowdzoo
+from crowdzoo.nets.context import credence
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 
@@ -77,6 +79,16 @@ def test_a_camera_in_the_dark_sees_no_crowd(name, grain):
     Image.fromarray(noise.astype(np.uint8)).resize((640, 480)).save(file := io.BytesIO(), "JPEG", quality=50)
     allowed = 10 if name else 0  # only the default is gated
     assert crowdzoo.load(name).predict(file.getvalue()).count <= allowed
+
+
+def test_a_crowd_needs_surer_presence_than_one_person():
+    def believed(people, logit):
+        density = torch.full((1, 26, 30), people / (26 * 30))
+        return credence(torch.full_like(density, logit), density)[0, 13, 15].item()
+
+    assert believed(1, logit=0.0) > 0.95
+    assert believed(100, logit=0.0) < 0.2
+    assert believed(5000, logit=4.0) > 0.99
 
 
 def test_a_lit_stage_in_a_dark_hall_is_not_blown_out(model):
