@@ -69,7 +69,7 @@ def _results(config: ModelConfig) -> list[str]:
             "## Precisions",
             "bf16 and fp16 are simulated by rounding each heavy layer's inputs and weights. "
             "`auto` uses one only if the total count and the MAE stay within 1%, or 3% for int8.",
-            _table(["Precision", "Images", "Total count", "MAE", "Used by auto"], rows),
+            _table(["Precision", "Images", "Total count", "MAE", "Allowed for auto"], rows),
         ]
     return sections
 

@@ -31,8 +31,11 @@ def test_a_nearby_person_is_one_point(model, zoom):
     assert result.count == count_matches(result.points, heads * zoom, 8 * zoom) == 3
 
 
-def test_a_thumbnail_of_a_packed_crowd_is_enlarged():
-    model = crowdzoo.load("consistent-point-nano")  # the default takes drawn heads this small for a texture
+def test_a_packed_crowd_is_not_taken_for_a_texture(model):
+    assert model.predict(draw_scene(3000, 1024, 768, seed=1)[0]).count == pytest.approx(3000, rel=0.25)
+
+
+def test_a_thumbnail_of_a_packed_crowd_is_enlarged(model):
     thumbnail = draw_scene(700, 512, 384, seed=6)[0].resize((256, 192), Image.Resampling.LANCZOS)
     result = model.predict(thumbnail)
     assert result.scale > 1
@@ -81,14 +84,14 @@ def test_a_camera_in_the_dark_sees_no_crowd(name, grain):
     assert crowdzoo.load(name).predict(file.getvalue()).count <= allowed
 
 
-def test_a_crowd_needs_surer_presence_than_one_person():
+def test_a_middling_crowd_needs_surer_presence_than_one_person_or_a_packed_one():
     def believed(people, logit):
         density = torch.full((1, 26, 30), people / (26 * 30))
         return credence(torch.full_like(density, logit), density)[0, 13, 15].item()
 
     assert believed(1, logit=0.0) > 0.95
-    assert believed(100, logit=0.0) < 0.2
-    assert believed(5000, logit=4.0) > 0.99
+    assert believed(40, logit=0.0) < 0.2 < 0.99 < believed(40, logit=4.0)
+    assert believed(400, logit=0.0) > 0.95
 
 
 def test_a_lit_stage_in_a_dark_hall_is_not_blown_out(model):

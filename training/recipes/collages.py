@@ -62,7 +62,7 @@ def add_people(picture: Image.Image, people: list[Person], rng: np.random.Genera
 
 def cut_people(close_up: Path, photos: list[Path]) -> list[Person]:
     """Those who are large enough, show their face, and are more than a sliver behind someone else."""
-    coco = json.loads(next(close_up.rglob("person_keypoints_train*.json")).read_bytes())
+    coco = json.loads((close_up / "person_keypoints_train2017.json").read_bytes())
     names = {image["id"]: image["file_name"] for image in coco["images"]}
     files = {file.name: file for file in photos}
     people = []
@@ -104,6 +104,8 @@ def main() -> None:
     stamps = (file for subject in SUBJECTS for file in (shared / "tuxpaint/stamps" / subject).rglob("*.png"))
     things = [Image.open(file).convert("RGBA") for file in sorted(stamps) if "cartoon" not in file.parts]
     files = sorted({file.resolve() for pattern in WALLPAPERS for file in shared.glob(pattern)})
+    if not (things and files and people):
+        parser.error("found no stamps, no wallpapers or nobody to cut out. docs/training.md has the inputs")
     files = [file for file in files if WALLPAPER_WITH_A_PERSON not in file.parts]
     files += [sample.image for sample in samples if not len(sample.heads)]
     photos = [ImageOps.contain(Image.open(file).convert("RGB"), (1400, 1400)) for file in files]

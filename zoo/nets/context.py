@@ -21,8 +21,9 @@ _WIDTH = 128
 # The rest were set on validation images.
 _DOUBT = -2.0  # the presence logit at which heads count half
 _STEEPNESS = 2.0
-_FEW, _MANY = 2, 20  # heads within reach
 _DOUBT_OF_MANY = 3.0
+# Heads within reach, over which that extra doubt comes, and over which it goes: few textures yield so many.
+_MANY, _PACKED = (2.0, 20.0), (60.0, 150.0)
 
 
 class Context(nn.Module):
@@ -82,11 +83,16 @@ def credence(presence: Tensor, density: Tensor) -> Tensor:
     planes = nn.functional.pad(planes, (PRESENCE_REACH, PRESENCE_REACH + PRESENCE_CELLS) * 2)
     side = PRESENCE_CELLS + 2 * PRESENCE_REACH
     heads, logits, area = nn.functional.avg_pool2d(planes, side, PRESENCE_CELLS).split(1, dim=1)
-    crowding = (heads * side**2 / _FEW).clamp(1.0, _MANY / _FEW).log() / math.log(_MANY / _FEW)
-    around = logits / area - _DOUBT_OF_MANY * crowding
+    heads = heads * side**2
+    around = logits / area - _DOUBT_OF_MANY * (_ramp(heads, *_MANY) - _ramp(heads, *_PACKED))
     around = nn.functional.interpolate(around, scale_factor=float(PRESENCE_CELLS))
     least = torch.minimum(presence, around[:, 0, : presence.shape[1], : presence.shape[2]])
     return torch.sigmoid(_STEEPNESS * (least - _DOUBT))
+
+
+def _ramp(values: Tensor, start: float, end: float) -> Tensor:
+    """From 0 to 1, evenly in the logarithm."""
+    return (values.clamp(start, end) / start).log() / math.log(end / start)
 
 
 def _add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
