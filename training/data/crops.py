@@ -132,9 +132,9 @@ class CropSampler:
         if kind >= 1 - settings.native_share:
             return _NATIVE
         if settings.sparse_scale and len(self.store.points[index]) < FEWEST_IN_A_CROWD:
-            return _log_uniform(settings.sparse_scale, rng)
+            return log_uniform(settings.sparse_scale, rng)
         if kind < settings.wide_share:
-            return _log_uniform(settings.wide_scale, rng)
+            return log_uniform(settings.wide_scale, rng)
         return rng.uniform(min(settings.scale), max(settings.scale))
 
     def _choose_window(self, index: int, scale: float, flip: bool, rng: np.random.Generator) -> Window:
@@ -157,5 +157,5 @@ def _overhang(tilt: float) -> float:
     return math.cos(tilt) + abs(math.sin(tilt))
 
 
-def _log_uniform(limits: tuple[float, ...], rng: np.random.Generator) -> float:
+def log_uniform(limits: tuple[float, ...], rng: np.random.Generator) -> float:
     return float(np.exp(rng.uniform(np.log(min(limits)), np.log(max(limits)))))

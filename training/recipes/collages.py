@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
+from crowdzoo.training.data.crops import log_uniform
 from crowdzoo.training.data.dataset import find_dataset
 from crowdzoo.training.data.selection import select
 from crowdzoo.training.recipe import load_recipe
@@ -38,7 +39,7 @@ def backdrop(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 
 def add_things(picture: Image.Image, thing: Image.Image, rng: np.random.Generator) -> None:
-    side, centre, spread = _log_uniform(24, 420, rng), rng.uniform(0, SIZE), rng.uniform(40, 200)
+    side, centre, spread = log_uniform((24, 420), rng), rng.uniform(0, SIZE), rng.uniform(40, 200)
     for _ in range(rng.integers(1, 2 + (300 / side) ** 1.6)):
         copy = ImageOps.contain(thing, (round(side * rng.uniform(0.75, 1.25)),) * 2)
         copy = ImageOps.mirror(copy) if rng.random() < 0.5 else copy
@@ -47,9 +48,9 @@ def add_things(picture: Image.Image, thing: Image.Image, rng: np.random.Generato
 
 
 def add_people(picture: Image.Image, people: list[Person], rng: np.random.Generator) -> list[np.ndarray]:
-    """Returns the heads that nobody else covers."""
+    """Returns their heads. One who would cover another's head is left out."""
     heads: list[np.ndarray] = []
-    side = _log_uniform(64, 330, rng)
+    side = log_uniform((64, 330), rng)
     for _ in range(rng.integers(2, min(11, 3 + 700 / side))):
         cut_out, head = people[rng.integers(len(people))]
         copy = ImageOps.contain(cut_out, (round(side * rng.uniform(0.7, 1.3)),) * 2)
@@ -82,10 +83,6 @@ def cut_people(close_up: Path, photos: list[Path]) -> list[Person]:
         if mask.getpixel(face.mean(0).astype(int).tolist()):
             people.append(Person(cut_out, (face.mean(0) - box[:2]) / cut_out.size))
     return people
-
-
-def _log_uniform(least: float, most: float, rng: np.random.Generator) -> float:
-    return float(np.exp(rng.uniform(np.log(least), np.log(most))))
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ PRESENCE_CELLS = 4
 """The side of a presence cell, in the head's cells."""
 PRESENCE_REACH = 12
 """How far past its own edge a presence cell answers for, likewise."""
+PRESENCE_WINDOW = PRESENCE_CELLS + 2 * PRESENCE_REACH
 
 _WIDTH = 128
 # The rest were set on validation images.
@@ -77,13 +78,12 @@ class _Presence(nn.Module):
 def credence(presence: Tensor, density: Tensor) -> Tensor:
     """Prediction multiplies scores and counts by this. Training does not, or the trunk would adapt.
 
-    A real crowd leaves the presence head in no doubt, and a texture does: more heads need it to be surer.
+    A texture can pass for dozens of heads, so that many need surer presence than a few, or a packed crowd.
     """
     planes = torch.stack([density, presence, torch.ones_like(presence)], dim=1)
     planes = nn.functional.pad(planes, (PRESENCE_REACH, PRESENCE_REACH + PRESENCE_CELLS) * 2)
-    side = PRESENCE_CELLS + 2 * PRESENCE_REACH
-    heads, logits, area = nn.functional.avg_pool2d(planes, side, PRESENCE_CELLS).split(1, dim=1)
-    heads = heads * side**2
+    heads, logits, area = nn.functional.avg_pool2d(planes, PRESENCE_WINDOW, PRESENCE_CELLS).split(1, dim=1)
+    heads = heads * PRESENCE_WINDOW**2
     around = logits / area - _DOUBT_OF_MANY * (_ramp(heads, *_MANY) - _ramp(heads, *_PACKED))
     around = nn.functional.interpolate(around, scale_factor=float(PRESENCE_CELLS))
     least = torch.minimum(presence, around[:, 0, : presence.shape[1], : presence.shape[2]])

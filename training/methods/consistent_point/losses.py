@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crowdzoo.nets.context import PRESENCE_CELLS, PRESENCE_REACH
+from crowdzoo.nets.context import PRESENCE_CELLS, PRESENCE_REACH, PRESENCE_WINDOW
 from crowdzoo.nets.p2pnet import Proposals
 from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.consistent_point.matching import Matches
@@ -47,6 +47,6 @@ def neighbour_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tens
 def presence_loss(presence: Tensor, heads: Heads) -> Tensor:
     """Cross-entropy of whether any head is within reach, from logits of (batch, rows, columns)."""
     cells = heads_per_cell(heads, presence)
-    most = functional.max_pool2d(cells, PRESENCE_CELLS + 2 * PRESENCE_REACH, PRESENCE_CELLS, PRESENCE_REACH)
+    most = functional.max_pool2d(cells, PRESENCE_WINDOW, PRESENCE_CELLS, PRESENCE_REACH)
     logits = presence[:, ::PRESENCE_CELLS, ::PRESENCE_CELLS].float()
     return functional.binary_cross_entropy_with_logits(logits, (most > 0).float())
