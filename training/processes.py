@@ -4,14 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
 
 from crowdzoo.backends.torch import find_device
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Processes:
             distributed.all_reduce(values, distributed.ReduceOp.MAX)
         return values
 
-    def from_main(self, value: Value) -> Value:
+    def from_main[Value](self, value: Value) -> Value:
         box = [value]
         if self.count > 1:
             distributed.broadcast_object_list(box)

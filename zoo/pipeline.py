@@ -3,14 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import groupby, islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+from itertools import batched, groupby
 
 
-def ahead(work: Callable[[Item], Answer], items: Iterable[Item], threads: int) -> Iterator[Answer]:
+def ahead[Item, Answer](
+    work: Callable[[Item], Answer], items: Iterable[Item], threads: int
+) -> Iterator[Answer]:
     """`map`, working on as many further items as there are threads while one answer is used."""
     waiting: deque[Future[Answer]] = deque()
     with ThreadPoolExecutor(threads, "crowdzoo") as pool:
@@ -22,8 +20,9 @@ def ahead(work: Callable[[Item], Answer], items: Iterable[Item], threads: int) -
             yield waiting.popleft().result()
 
 
-def batches(items: Iterable[Item], kind: Callable[[Item], Hashable], size: int) -> Iterator[list[Item]]:
+def batches[Item](
+    items: Iterable[Item], kind: Callable[[Item], Hashable], size: int
+) -> Iterator[tuple[Item, ...]]:
     """Runs of up to `size` neighbours of one kind."""
     for _, alike in groupby(items, kind):
-        while batch := list(islice(alike, size)):
-            yield batch
+        yield from batched(alike, size)

@@ -3,9 +3,13 @@
 import math
 
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
+
+try:
+    import simplejpeg
+except ModuleNotFoundError:  # it has no build for Python 3.15
+    simplejpeg = None
 
 Pixels = NDArray[np.uint8]
 
@@ -16,7 +20,7 @@ _STRIP_PIXELS = 4_000_000
 
 def quick_jpeg(content: object, size: tuple[int, int]) -> Pixels | None:
     """Pillow's pixels without its two extra copies. None leaves any unusual file to Pillow's judgement."""
-    if not isinstance(content, bytes) or not content.startswith(JPEG_START):
+    if not simplejpeg or not isinstance(content, bytes) or not content.startswith(JPEG_START):
         return None
     width, height = size
     try:

@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.14-slim
 RUN useradd --create-home --uid 1000 user
 COPY --chown=user . /home/user/crowdzoo
 USER user

@@ -5,7 +5,7 @@ import queue
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from crowdzoo.errors import CrowdzooError
 
@@ -13,8 +13,6 @@ LANES = 3
 _SMALL_NETWORK_BYTES = 20_000_000
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 _NO_DEVICE = 100
-
-Lane = TypeVar("Lane")
 
 
 class Card(NamedTuple):
@@ -68,7 +66,7 @@ def is_present() -> bool:
         return False
 
 
-class Lanes(Generic[Lane]):
+class Lanes[Lane]:
     """Sets of a stream and its buffers. Each is made at first need, and serves one call at a time."""
 
     def __init__(self, make: Callable[[], Lane]) -> None:
