@@ -27,7 +27,7 @@ CountedPictures = Sequence[tuple[Picture, int | None]]
 
 _REDUCED = {"bf16": onnx.TensorProto.BFLOAT16, "fp16": onnx.TensorProto.FLOAT16}
 # There is room in these for weights stored in float16.
-_TOLERANCES = {"scores": 0.05, "points": 0.5}
+_TOLERANCES = {"scores": 0.05, "points": 0.5, "sizes": 0.03}
 _OTHER_TOLERANCE = 0.02
 _SUM_TOLERANCE = 0.005
 _ALLOWED_DRIFT = {"bf16": 0.01, "fp16": 0.01, "int8": 0.03}
@@ -110,10 +110,10 @@ def _gaps(outputs: Outputs, wanted: Outputs) -> Iterator[tuple[str, float, float
     # A count may round the other way, and a score may sit on the threshold.
     tolerances = _TOLERANCES | {"count": 1 + 2 * _SUM_TOLERANCE * wanted["count"].max()}
     for name, values in wanted.items():
-        fits = outputs[name].shape == values.shape
+        fits, unit = outputs[name].shape == values.shape, values if name == "sizes" else 1
         yield (
             name,
-            np.abs(outputs[name] - values).max() if fits else np.inf,
+            np.abs((outputs[name] - values) / unit).max() if fits else np.inf,
             tolerances.get(name, _OTHER_TOLERANCE),
         )
     if "density" in wanted:
@@ -123,7 +123,7 @@ def _gaps(outputs: Outputs, wanted: Outputs) -> Iterator[tuple[str, float, float
 
 def _first_look(model: Model, picture: Picture) -> Result:
     """So that every precision sees the same pixels."""
-    return model.predict(picture, scale=first_scale(picture, model.config.resolution))
+    return model.predict(picture, scale=first_scale(picture, model.config.resolution, model.config.decoding))
 
 
 def _some(pictures: CountedPictures) -> CountedPictures:

@@ -78,6 +78,7 @@ def _tidy(model: onnx.ModelProto) -> None:
         "image": ("batch", "height", "width"),
         "scores": ("batch", "proposals"),
         "points": ("batch", "proposals"),
+        "sizes": ("batch", "proposals"),
         "count": ("batch",),
         "density": ("batch", "rows", "columns"),
         "class_probabilities": ("batch", "classes", "rows", "columns"),

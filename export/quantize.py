@@ -128,7 +128,7 @@ def _heavy_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def _crops(config: ModelConfig, pictures: CountedPictures, rng: np.random.Generator) -> Iterator[np.ndarray]:
     for picture, _ in pictures:
-        pixels = view(picture, first_scale(picture, config.resolution), brighten=config.brighten)
+        pixels = view(picture, first_scale(picture, config.resolution, config.decoding), config.decoding)
         for _ in range(min(8, max(1, _CROPS // len(pictures)))):
             top, left = (rng.integers(max(1, side - _CROP + 1)) for side in pixels.shape[:2])
             yield np.ascontiguousarray(pixels[top : top + _CROP, left : left + _CROP])

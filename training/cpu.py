@@ -17,9 +17,11 @@ def keep_freed_memory() -> None:
 
 
 def exempt_slow_layers_from_autocast(network: nn.Module) -> None:
-    """oneDNN has no fast bf16 gradient for depthwise kernels over 3 x 3: two such layers take half a step."""
+    """oneDNN has no fast bf16 gradient for depthwise layers that stride, nor for their kernels over 3 x 3."""
     for layer in network.modules():
-        if type(layer) is nn.Conv2d and layer.groups > 1 and max(layer.kernel_size) > 3:
+        if type(layer) is not nn.Conv2d or layer.groups == 1:
+            continue
+        if max(layer.stride) > 1 or (max(layer.kernel_size) > 3 and layer.weight.requires_grad):
             layer.__class__ = _Float32Convolution
 
 

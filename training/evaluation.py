@@ -14,7 +14,8 @@ from crowdzoo.model import Model
 from crowdzoo.progress import progress_bar
 from crowdzoo.result import Result
 from crowdzoo.sinks import as_spreadsheet_text
-from crowdzoo.training.data.dataset import Dataset, Sample, find_dataset
+from crowdzoo.training.data.dataset import Dataset, find_dataset
+from crowdzoo.training.data.sample import Sample
 from crowdzoo.training.data.splits import Split
 from crowdzoo.training.metrics import RADII, ImageScore, count_matches, summarise
 
@@ -77,7 +78,7 @@ def evaluation_split(dataset: Dataset, wanted: Split | None = None) -> tuple[Spl
     """The test split where it has labels, else the validation split, else every labelled image."""
     choices: Iterable[Split] = [wanted] if wanted else ["test", "val", "train"]
     for split in choices:
-        if samples := dataset.labelled(split):
+        if samples := [sample for sample in dataset.labelled(split) if sample.can_be_scored]:
             return split, samples
     raise CrowdzooError(
         "\n".join([f"Found no labelled {wanted + ' ' if wanted else ''}images.", *dataset.describe()])
@@ -91,7 +92,7 @@ def pictures_for_checks(root: Path) -> list[tuple[Picture, int | None]]:
     if not samples:
         raise CrowdzooError(f"{root} has only a test split, which must not decide a setting")
     spread = samples[:: math.ceil(len(samples) / _CHECKED_IMAGES)]
-    return [(sample.open(), None if sample.points is None else len(sample.points)) for sample in spread]
+    return [(sample.open(), len(sample.heads) if sample.can_be_scored else None) for sample in spread]
 
 
 def evaluate(

@@ -9,6 +9,7 @@ from crowdzoo.training.recipe import Recipe, ScheduleSettings
 
 # A checkpoint's tensors depend on these.
 _UNCHANGEABLE = ("--from", "network.", "method.name", "optimizer.kind", "optimizer.frozen")
+_DECODING = ("network.repeats", "network.haze")  # no tensor depends on these
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,18 @@ class Identity:
         settings = _settings_of(recipe)
         return cls(selection.fingerprint(), settings | ({"--from": started_from} if started_from else {}), [])
 
+    def fixed_tables(self) -> dict[str, Any]:
+        """The parts of a recipe that the run keeps, even where a later release has changed them."""
+        network = {
+            name.removeprefix("network."): value
+            for name, value in self.settings.items()
+            if name.startswith("network.")
+        }
+        return {
+            "network": network,
+            "optimizer": {key: self.settings[f"optimizer.{key}"] for key in ("kind", "frozen")},
+        }
+
     def continued_as(self, now: "Identity", step: int, method_fixes: tuple[str, ...]) -> "Identity":
         if now.data != self.data:
             raise CrowdzooError("Cannot resume: the images or labels differ from those of the checkpoint")
@@ -32,7 +45,7 @@ class Identity:
         for name in sorted(earlier.keys() | now.settings.keys()):
             before, after = (settings.get(name, "unset") for settings in (earlier, now.settings))
             if before != after:
-                if name.startswith(fixed):
+                if name.startswith(fixed) and name not in _DECODING:
                     raise CrowdzooError(f"Cannot resume: {name} was {before}, and is now {after}")
                 changes.append(f"{name} was {before} until step {step}")
         return replace(now, changes=changes)

@@ -14,7 +14,14 @@ from crowdzoo.files import write_pending
 FOLDER = "training"
 CHECKPOINT_FILE = "checkpoint.pt"
 METRICS_FILE = "metrics.jsonl"
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
+
+_NANO = {"family": "p2pnet", "backbone": "mobilenetv4_conv_small.e2400_r224_in1k", "head": "compact"}
+_NANO_1 = _NANO | {"width": 64, "tower": [48, 32]}
+_BUNDLED_AT_VERSION_1 = {
+    "consistent-point-nano": _NANO_1,
+    "consistent-point-small": _NANO_1 | {"blocks": 1, "context": True, "sure_score": 0.55},
+}
 
 
 def read_checkpoint(file: Path) -> dict[str, Any]:
@@ -22,8 +29,13 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         checkpoint = torch.load(file, map_location="cpu", weights_only=True)
     except (RuntimeError, EOFError, OSError, pickle.UnpicklingError, LookupError) as error:
         raise CrowdzooError(f"{file} is damaged, or is not a crowdzoo checkpoint") from error
-    if not isinstance(checkpoint, dict) or checkpoint.get("version") != CHECKPOINT_VERSION:
-        raise CrowdzooError(f"{file} is not a checkpoint of version {CHECKPOINT_VERSION}. Upgrade crowdzoo.")
+    if not isinstance(checkpoint, dict) or checkpoint.get("version") not in (1, CHECKPOINT_VERSION):
+        raise CrowdzooError(
+            f"{file} is not a checkpoint up to version {CHECKPOINT_VERSION}. Upgrade crowdzoo."
+        )
+    if checkpoint["version"] == 1:  # it knows its starting model by name alone, and two names have moved on
+        start = checkpoint["identity"]["settings"].get("--from")
+        checkpoint |= {"architecture": _BUNDLED_AT_VERSION_1.get(start), "miscounts": None}
     return checkpoint
 
 

@@ -60,7 +60,7 @@ class Loop:
         self.state = State()
         self.method = method.to(processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._recipe, self._schedule, self._processes = recipe, recipe.schedule, processes
-        self._samplers = labelled, unlabelled
+        self._samplers, self._odds = (labelled, unlabelled), labelled.odds
         epoch_batch = recipe.crops.unlabelled_images or recipe.crops.images
         self._steps_per_epoch = math.ceil(epoch_images / (epoch_batch * processes.count))
         self.total_steps = recipe.schedule.steps or recipe.schedule.epochs * self._steps_per_epoch
@@ -183,6 +183,8 @@ class Loop:
         self.method.load_state_dict(checkpoint["method"])
         self._average.load_state_dict(checkpoint["average"])
         self._best = checkpoint["best"]
+        if self._odds and checkpoint["miscounts"] is not None:
+            self._odds.restore(checkpoint["miscounts"])
         if checkpoint["scaler"]:
             self._scaler.load_state_dict(checkpoint["scaler"])
         for optimizer, saved in zip(self._optimizers, checkpoint["optimizers"], strict=True):
@@ -192,9 +194,11 @@ class Loop:
     def _checkpoint(self) -> dict[str, Any]:
         return {
             "state": asdict(self.state),
+            "architecture": self._average.architecture(),
             "method": self.method.state_dict(),
             "average": self._average.state_dict(),
             "best": self._best,
+            "miscounts": self._odds.miscounts if self._odds else None,
             "scaler": self._scaler.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
         }

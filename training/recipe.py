@@ -22,6 +22,29 @@ def require_within(record: object, low: float, high: float, *names: str) -> None
             raise ValueError(f"{name} must be between {low:g} and {high:g}, not {value}")
 
 
+def _require_ranges(record: object, *names: str) -> None:
+    require_within(record, 0.05, 20, *names)
+    for name in names:
+        if len(getattr(record, name)) not in (0, 2):
+            raise ValueError(f"{name} must be [least, most], or []")
+
+
+@dataclass(frozen=True)
+class SetSettings:
+    """For the images of one set. A range that is left out is that of `[crops]`."""
+
+    share: float = 0.0
+    """Of the crops, relative to the other sets that have one."""
+    scale: tuple[float, ...] = ()
+    wide_scale: tuple[float, ...] = ()
+    stretch: tuple[float, ...] = ()
+    """For photos that were squeezed, and so are never used as they are."""
+
+    def __post_init__(self) -> None:
+        require_within(self, 0, 1, "share")
+        _require_ranges(self, "scale", "wide_scale", "stretch")
+
+
 @dataclass(frozen=True)
 class DataSettings:
     validation_share: float = 0.1
@@ -32,6 +55,10 @@ class DataSettings:
     """Larger images are shrunk to this long side. 0 leaves them."""
     favour_crowds: bool = False
     """Draw an image in proportion to the square root of its count, instead of each in turn."""
+    favour_errors: bool = False
+    """Among a set's images of under 12 people, draw more often those that were lately miscounted."""
+    sets: dict[str, SetSettings] = field(default_factory=dict)
+    """By the name of a corpus's set, or of a `--data` folder."""
     drawn_share: float = 0.0
     """Of the labelled crops, taken from drawn scenes."""
     clutter_share: float = 0.0
@@ -66,6 +93,10 @@ class CropSettings:
     """Of the images, scaled log-uniformly over `wide_scale` instead."""
     sparse_scale: tuple[float, ...] = ()
     """If given, the log-uniform range for labelled images of 0 to 11 people, in place of both above."""
+    stretch: tuple[float, float] = (1.0, 1.0)
+    """The range of the scale across, over the scale down."""
+    mosaic: bool = False
+    """Run four crops as one picture. A network that always sees borders miscounts large photos."""
     repeat: bool = False
     """An image too small for a crop at the chosen scale is repeated, instead of enlarged to fit."""
     native_share: float = 0.0
@@ -76,7 +107,7 @@ class CropSettings:
     """Brightness, contrast and saturation change by up to this share."""
     grey_share: float = 0.0
     fault_share: float = 0.0
-    """Of the crops, for each of a colour cast, low resolution, shake, low light and JPEG artefacts."""
+    """Of the crops, for each fault of a camera, such as blur, haze, night and JPEG artefacts."""
     sharpen_share: float = 0.0
     tilt_share: float = 0.0
     """Of the crops, turned by up to 20 degrees."""
@@ -84,11 +115,9 @@ class CropSettings:
     def __post_init__(self) -> None:
         if self.size < 32 or self.size % 32:
             raise ValueError("size must be a multiple of 32")
-        if len(self.sparse_scale) not in (0, 2):
-            raise ValueError("sparse_scale must be [least, most], or []")
         require_within(self, 1, 4096, "images", "per_image")
         require_within(self, 0, 4096, "unlabelled_images")
-        require_within(self, 0.05, 20, "scale", "wide_scale", "sparse_scale")
+        _require_ranges(self, "scale", "wide_scale", "sparse_scale", "stretch")
         require_within(self, 0, 1, "wide_share", "native_share", "around_head_share", "tilt_share")
         require_within(self, 0, 1, "colour", "grey_share", "fault_share", "sharpen_share")
 
@@ -139,7 +168,6 @@ class ModelSettings:
     terms: str = "The terms of the images that it was trained on apply to these weights."
     resolution: Resolution = "native"
     tile: int = 1280
-    brighten: bool = False
     storage: Literal["fp32", "fp16"] = "fp32"
     imagenet: bool = True
     """Start the backbone from ImageNet weights."""
@@ -172,9 +200,14 @@ def recipe_names() -> list[str]:
     return sorted({file.stem for file in _FOLDER.glob("[!_]*.toml")} | set(PAPER_MODELS))
 
 
-def load_recipe(recipe: str, overrides: Sequence[str] = (), *, adapting: bool = False) -> Recipe:
-    """A recipe's name or file. Each override is `section.key=value`, with the value in TOML."""
-    table = _read(recipe, ())
+def load_recipe(
+    recipe: str, overrides: Sequence[str] = (), *, adapting: bool = False, kept: dict[str, Any] | None = None
+) -> Recipe:
+    """A recipe's name or file. Each override is `section.key=value`, with the value in TOML.
+
+    `kept` are a resumed run's tables, which stand in for those of the built-in recipes.
+    """
+    table = _read(recipe, (), kept or {})
     table.pop("few_labels", None)
     adaptation = table.pop("adaptation", {})
     if adapting:
@@ -184,12 +217,12 @@ def load_recipe(recipe: str, overrides: Sequence[str] = (), *, adapting: bool = 
     return read_record(Recipe, table | {"name": Path(recipe).name.removesuffix(".toml")}, recipe)
 
 
-def _read(recipe: str, chain: tuple[str, ...]) -> dict[str, Any]:
+def _read(recipe: str, chain: tuple[str, ...], kept: dict[str, Any]) -> dict[str, Any]:
     if recipe in chain:
         raise CrowdzooError(f"{recipe} extends itself")
     if recipe in PAPER_MODELS and recipe.endswith(("-5", "-10")):
         base, _, per_cent = recipe.rpartition("-")
-        table = _merged(_read(base, chain), {"data": {"labelled_share": int(per_cent) / 100}})
+        table = _merged(_read(base, chain, kept), {"data": {"labelled_share": int(per_cent) / 100}})
         return _merged(table, table.get("few_labels", {}))
     file = Path(recipe) if recipe.endswith(".toml") else _FOLDER / f"{recipe}.toml"
     if not file.is_file():
@@ -200,10 +233,12 @@ def _read(recipe: str, chain: tuple[str, ...]) -> dict[str, Any]:
         table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise CrowdzooError(f"{file} is not valid UTF-8 TOML: {error}") from error
-    if not (parent := str(table.pop("extends", ""))):
-        return table
-    parent = str((file.parent / parent).resolve()) if parent.endswith(".toml") else parent
-    return _merged(_read(parent, (*chain, recipe)), table)
+    if parent := str(table.pop("extends", "")):
+        parent = str((file.parent / parent).resolve()) if parent.endswith(".toml") else parent
+        table = _merged(_read(parent, (*chain, recipe), kept), table)
+    if file.parent == _FOLDER and kept and kept["network"].get("family") == table["network"]["family"]:
+        return _merged(table, kept) | {"network": kept["network"]}
+    return table
 
 
 def _parse_override(override: str) -> dict[str, Any]:

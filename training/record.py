@@ -18,7 +18,7 @@ def training_record(
 ) -> dict[str, Any]:
     state, device = loop.state, processes.device
     if start:  # its network is trained, whatever the recipe's
-        recipe = replace(recipe, network=start.config.architecture)
+        recipe = replace(recipe, network=loop.method.network.architecture())
     weights = "ImageNet weights" if recipe.model.imagenet else "random weights"
     if donor := Path(recipe.model.shared_layers_from).name:  # a card must not give away its owner's folders
         weights = f"{donor} in the layers that they share, else {weights}"

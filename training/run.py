@@ -90,6 +90,11 @@ class _Training:
         )
         self._logs = folder / journal.FOLDER
         self._checkpoint = processes.from_main(self._read_checkpoint() if processes.is_main else None)
+        if self._checkpoint:
+            kept = Identity(**self._checkpoint["identity"]).fixed_tables()
+            self._recipe = load_recipe(
+                run.recipe, run.settings, adapting=run.start_from is not None, kept=kept
+            )
         self._start = find_model(run.start_from) if run.start_from is not None else None
         self._datasets = [find_dataset(Path(root)) for root in run.data]
         self._datasets += [find_dataset(Path(root), nobody=True) for root in run.no_people]
@@ -177,6 +182,8 @@ class _Training:
         )
 
     def _make_network(self) -> CountingNetwork:
+        if self._start and self._checkpoint and self._checkpoint["architecture"]:
+            return build_network(self._checkpoint["architecture"])
         if self._start:
             return load_network(self._start)
         model = self._recipe.model
@@ -195,13 +202,20 @@ class _Training:
     def _config(self, network: CountingNetwork) -> ModelConfig:
         model, run = self._recipe.model, self._run
         name = run.name or (self._folder.resolve().name if run.out else self._recipe.name)
-        config = ModelConfig(name, network.architecture(), model.resolution, model.tile, model.brighten)
+        config = ModelConfig(name, network.architecture(), model.resolution, model.tile)
         if self._start is None:
             return replace(config, description=model.description, terms=model.terms)
         start = self._start.config
         terms = start.terms if model.terms in start.terms else f"{start.terms} {model.terms}"
         # The tile size follows from the network's appetite for memory, which is the starting model's.
-        return replace(config, tile=start.tile, description=f"{start.name}, trained further.", terms=terms)
+        decoding = replace(start.decoding, brightening=None)  # it has now seen the frames as they are
+        return replace(
+            config,
+            tile=start.tile,
+            decoding=decoding,
+            description=f"{start.name}, trained further.",
+            terms=terms,
+        )
 
     def _validate(self, network: CountingNetwork) -> dict[str, Any]:
         model = Model(self._config(network), TorchBackend(network, str(self._processes.device)))

@@ -4,10 +4,11 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from crowdzoo.decoding import Decoding
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.records import read_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "crowdzoo"
 
 STRIDE = 8  # pixels per cell of every network's output
@@ -45,8 +46,7 @@ class ModelConfig:
     """A number is the longest side that the network is shown."""
     tile: int = 1280
     """An image of more than `tile` x `tile` pixels is run in tiles."""
-    brighten: bool = False
-    """Dark pictures are brightened. A network must tell the noise that this raises from a distant crowd."""
+    decoding: Decoding = field(default_factory=Decoding)
     precisions: tuple[Precision, ...] = ("fp32", "bf16", "fp16")
     """Those that `auto` may choose."""
     precision_check: dict[str, Any] = field(default_factory=dict)
@@ -79,4 +79,6 @@ class ModelConfig:
                 f"{where} has format version {table['format_version']}, and this crowdzoo reads up to "
                 f"{FORMAT_VERSION}. Upgrade crowdzoo."
             )
-        return read_record(cls, table, where)
+        if table["format_version"] == 1 and table.pop("brighten", False):
+            table["decoding"] = {"brightening": {}}
+        return read_record(cls, table | {"format_version": FORMAT_VERSION}, where)

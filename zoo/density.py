@@ -4,37 +4,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crowdzoo.config import STRIDE
-
-_FAINTEST = 0.01  # of the densest cell's value, or of one person; fainter cells place nobody
-_NEAREST = 4
-_ROUNDS = 8
-_SPREAD = 4.0  # pixels: about a head's width in the training targets
+from crowdzoo.decoding import Placing
 
 
 def points_from_density(
-    density: NDArray[np.float32], count: int
+    density: NDArray[np.float32], count: int, rules: Placing = Placing()
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """(count, 2) x and y in the network's pixels, and their scores, surest first."""
     if count == 0:
         return np.empty((0, 2), np.float32), np.empty(0, np.float32)
     from scipy.spatial import KDTree
 
-    rows, columns = np.nonzero(density > _FAINTEST * min(1, density.max()))
+    rows, columns = np.nonzero(density > rules.faintest * min(1, density.max()))
     centres, masses = STRIDE * (np.column_stack([columns, rows]) + 0.5), density[rows, columns].astype(float)
     points = _first_guess(centres, masses, _hills(density, rows, columns), count)
     # Optimal transport of the cells' mass to points of equal weight, alternating with moving the points.
-    nearest = KDTree(points).query(centres, k=list(range(1, min(_NEAREST, count) + 1)))[1].T.copy()
+    nearest = KDTree(points).query(centres, k=list(range(1, min(rules.nearest, count) + 1)))[1].T.copy()
     owners, pull = nearest.ravel(), np.ones(count)
-    for _ in range(_ROUNDS):
+    for _ in range(rules.rounds):
         squared = sum((points[:, axis][nearest] - centres[:, axis]) ** 2 for axis in (0, 1))
-        closeness = np.exp(np.maximum(squared / (-2 * _SPREAD**2), -30))
+        closeness = np.exp(np.maximum(squared / (-2 * rules.spread**2), -30))
         shares = closeness * pull[nearest]
         shares *= masses / (shares.sum(axis=0) + 0.01)
         held = np.bincount(owners, shares.ravel(), count) + 1e-30
         moved = [np.bincount(owners, (shares * centres[:, axis]).ravel(), count) for axis in (0, 1)]
         points = (np.column_stack(moved) + 1e-30 * points) / held[:, None]
-        pull = (pull / held).clip(0.2, 5)
-    scores = np.bincount(owners, (shares * closeness).ravel(), count) / 0.5
+        pull = (pull / held).clip(*rules.pull)
+    scores = np.bincount(owners, (shares * closeness).ravel(), count) / rules.full_score
     order = np.argsort(-scores, kind="stable")
     return points[order].astype(np.float32), scores[order].clip(0, 1).astype(np.float32)
 

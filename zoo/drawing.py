@@ -19,15 +19,36 @@ _HEAT_STOPS = {
 }
 _HEAT_CELLS = 256  # along the longer side
 _STRIP_ROWS = 512
+_SMALLEST_RING, _LARGEST_STAMP = 12, 128  # pixels; a larger ring needs no smoothing
 
 
 def draw_points(canvas: Image.Image, points: NDArray[np.float32], gaps: NDArray[np.float64]) -> None:
     """Dots shrink where heads are close, so that a dense crowd still shows through."""
     largest = max(3.0, max(canvas.size) / 190)
     diameters = (2 * np.clip(0.24 * gaps, 2, largest)).round().astype(int)
-    for (x, y), diameter in zip(points.tolist(), diameters.tolist(), strict=True):
-        dot = _dot(diameter)
-        canvas.paste(dot, (round(x - diameter / 2), round(y - diameter / 2)), dot)
+    for point, diameter in zip(points.tolist(), diameters.tolist(), strict=True):
+        _stamp(canvas, _dot(diameter), *point)
+
+
+def draw_heads(canvas: Image.Image, points: NDArray[np.float32], sizes: NDArray[np.float32]) -> None:
+    """A ring around each head, or a dot on one too small to show through a ring."""
+    for (x, y), size in zip(points.tolist(), sizes.tolist(), strict=True):
+        if size < _SMALLEST_RING:
+            _stamp(canvas, _dot(max(4, round(0.55 * size))), x, y)
+        elif size <= _LARGEST_STAMP:
+            _stamp(canvas, _ring(round(size)), x, y)
+        else:
+            _draw_ring(canvas, x, y, size, size / 30)
+
+
+def _stamp(canvas: Image.Image, mark: Image.Image, x: float, y: float) -> None:
+    canvas.paste(mark, (round(x - mark.width / 2), round(y - mark.height / 2)), mark)
+
+
+def _draw_ring(canvas: Image.Image, x: float, y: float, diameter: float, line: float) -> None:
+    pen = ImageDraw.Draw(canvas)
+    pen.circle((x, y), diameter / 2, outline="white", width=round(1.4 * line))
+    pen.circle((x, y), diameter / 2, outline=_DOT, width=round(line))
 
 
 def draw_heatmap(canvas: Image.Image, points: NDArray[np.float32]) -> None:
@@ -101,3 +122,11 @@ def _dot(diameter: int) -> Image.Image:
     dot = Image.new("RGBA", (side, side), (255, 255, 255, 0))
     ImageDraw.Draw(dot).ellipse((0, 0, side - 1, side - 1), _DOT, "white", max(2, side // 8))
     return dot.reduce(4)
+
+
+@functools.cache
+def _ring(diameter: int) -> Image.Image:
+    side = 4 * diameter
+    ring = Image.new("RGBA", (side, side), (*_DOT, 0))
+    _draw_ring(ring, (side - 1) / 2, (side - 1) / 2, side - 1, 5 + side / 40)
+    return ring.reduce(4)

@@ -2,12 +2,12 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain, pairwise, starmap
 from operator import call
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from crowdzoo.video.addresses import FROZEN_AFTER, Camera
 from crowdzoo.video.scales import SceneScales, may_lead_others
 from crowdzoo.zones import ZoneInput, read_zones
 
-Outcome = TypeVar("Outcome")
 _Counted = Result | ImageError
 
 _READ_AHEAD_PIXELS = 30_000_000  # a larger image waits its turn, so that only one is ever in memory
@@ -74,7 +73,7 @@ class Model:
         prepared = self._prepare(image, scale or self._scenes.kept_for(image))
         result = self._finish(prepared)
         if prepared.may_look_again:
-            self._scenes.keep(result)
+            self._scenes.keep(result, prepared.scale)
         return result if zones is None else Tracker(read_zones(zones)).track(result)
 
     def stream(
@@ -154,7 +153,7 @@ class Model:
     def _prepare(self, image: ImageInput | Picture, scale: float | None) -> _Prepared:
         picture = image if isinstance(image, Picture) else Picture(image)
         may_look_again = scale is None and self.config.resolution == "auto"
-        scale = scale or first_scale(picture, self.config.resolution)
+        scale = scale or first_scale(picture, self.config.resolution, self.config.decoding)
         if (only := self.config.export.size) and picture.size_at(scale) != only:
             sizes = (*only, *picture.size_at(scale))
             raise ImageError(picture.source, "this export takes {} x {} only, not {} x {}".format(*sizes))
@@ -171,7 +170,7 @@ class Model:
             return object()
         return item.pixels.shape
 
-    def _finish_batch(self, group: list[Any]) -> list[_Counted]:
+    def _finish_batch(self, group: Sequence[Any]) -> Sequence[_Counted]:
         if len(group) == 1:
             return [_attempt(self._finish, group[0])] if isinstance(group[0], _Prepared) else group
         outputs = self.backend.run([item.pixels for item in group])
@@ -191,31 +190,43 @@ class Model:
 
         outputs = outputs or self._run(pixels)
         result = self._decode(picture, scale, outputs)
-        return best_look(result, count_at, has_chances="scores" in outputs) if may_look_again else result
+        if not may_look_again:
+            return result
+        return best_look(result, count_at, self.config.decoding, has_chances="scores" in outputs)
 
     def _view(self, picture: Picture, scale: float) -> Pixels:
-        return view(picture, scale, brighten=self.config.brighten)
+        return view(picture, scale, self.config.decoding)
 
     def _run(self, pixels: Pixels) -> Outputs:
-        return run_in_tiles(self.backend, pixels, self.config.tile)
+        return run_in_tiles(self.backend, pixels, self.config.tile, self.config.decoding.tile_margin)
 
     def _decode(self, picture: Picture, scale: float, outputs: Outputs) -> Result:
-        seen = picture.size_at(scale)
+        seen, sizes = picture.size_at(scale), None
         if not np.isfinite(outputs["count"] + outputs.get("scores", np.zeros(0)).sum()):
             raise ImageError(picture.source, f"{self!r} gave values that are not numbers")
         if "scores" in outputs:
             heads = best(outputs["scores"], int(outputs["count"]))
             points, scores = outputs["points"][heads], outputs["scores"][heads]
+            sizes = outputs["sizes"][heads] / np.float32(scale) if "sizes" in outputs else None
         elif outputs["count"] <= math.prod(seen):
-            points, scores = points_from_density(outputs["density"], int(outputs["count"]))
+            points, scores = points_from_density(
+                outputs["density"], int(outputs["count"]), self.config.decoding.placing
+            )
         else:
             raise ImageError(picture.source, f"{self!r} gave more people than pixels")
         size = np.array([picture.width, picture.height], np.float32)
         points *= np.divide(size, seen, dtype=np.float32)
-        return Result(picture, points.clip(0, size - np.float32(0.01)), scores, scale, outputs.get("density"))
+        return Result(
+            picture,
+            points.clip(0, size - np.float32(0.01)),
+            scores,
+            scale,
+            outputs.get("density"),
+            sizes=sizes,
+        )
 
 
-def _attempt(work: Callable[..., Outcome], *arguments: Any, **options: Any) -> Outcome | ImageError:
+def _attempt[Outcome](work: Callable[..., Outcome], *arguments: Any, **options: Any) -> Outcome | ImageError:
     """One image's failure must not end a stream."""
     try:
         return work(*arguments, **options)

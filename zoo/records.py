@@ -5,14 +5,12 @@ import difflib
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from crowdzoo.errors import CrowdzooError
 
-Record = TypeVar("Record")
 
-
-def read_record(kind: type[Record], table: Mapping[str, Any], where: str) -> Record:
+def read_record[Record](kind: type[Record], table: Mapping[str, Any], where: str) -> Record:
     hints = typing.get_type_hints(kind)
     values = {}
     for key, value in table.items():
@@ -31,6 +29,8 @@ def read_record(kind: type[Record], table: Mapping[str, Any], where: str) -> Rec
 
 
 def _convert(hint: Any, value: Any, where: str) -> Any:
+    if isinstance(hint, typing.TypeAliasType):
+        hint = hint.__value__
     origin, options = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         for option in options:
@@ -44,6 +44,9 @@ def _convert(hint: Any, value: Any, where: str) -> Any:
     elif origin is tuple:
         if isinstance(value, list | tuple) and (options[-1] is ... or len(value) == len(options)):
             return tuple(_convert(options[0], item, where) for item in value)
+    elif origin is dict and options[1] is not Any:
+        if isinstance(value, Mapping):
+            return {key: _convert(options[1], item, f"{where}: {key}") for key, item in value.items()}
     elif isinstance(hint, type) and dataclasses.is_dataclass(hint):
         if isinstance(value, Mapping):
             return read_record(hint, value, where)

@@ -81,10 +81,14 @@ class Result:
     zones: tuple[ZoneCount, ...] | None = None
     alerts: tuple[Alert, ...] = ()
     """Those that this picture raised or cleared."""
+    sizes: NDArray[np.float32] | None = None
+    """(count,): each head's diameter in the original's pixels. None from a model that gives no sizes."""
 
     def __post_init__(self) -> None:
         if self.points.shape != (len(self.scores), 2):
             raise ValueError(f"points of shape {self.points.shape} do not fit {len(self.scores)} scores")
+        if self.sizes is not None and self.sizes.shape != self.scores.shape:
+            raise ValueError(f"sizes of shape {self.sizes.shape} do not fit {len(self.scores)} scores")
 
     @property
     def count(self) -> int:
@@ -133,11 +137,13 @@ class Result:
         return KDTree(self.points).query(self.points, k=[2, 3, 4])[0].mean(axis=1)
 
     def draw(self, style: DrawStyle = "points") -> Image.Image:
-        """The upright picture with the count, and a dot on every head or a heat map."""
+        """The upright picture with the count, and a mark on every head or a heat map."""
         from crowdzoo import drawing
 
         canvas = Image.fromarray(self.picture.pixels())
-        if style == "points":
+        if style == "points" and self.sizes is not None:
+            drawing.draw_heads(canvas, self.points, self.sizes)
+        elif style == "points":
             drawing.draw_points(canvas, self.points, self.gaps())
         elif style == "heatmap":
             drawing.draw_heatmap(canvas, self.points)
@@ -158,6 +164,8 @@ class Result:
             "count": self.count,
             "points": self.points.astype(np.float64).round(2).tolist(),
         }
+        if self.sizes is not None:
+            row["sizes"] = self.sizes.astype(np.float64).round(1).tolist()
         if self.time is not None:
             row |= {"frame": self.frame, "smoothed_count": self.smoothed_count} | _timing(
                 self.time, self.picture.clock

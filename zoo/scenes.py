@@ -15,13 +15,20 @@ def draw_scene(
     people: int, width: int = 1024, height: int = 768, *, seed: int = 0
 ) -> tuple[Image.Image, NDArray[np.float32]]:
     """A square seen from above at a slant, and the (x, y) of each head in it."""
+    return draw_scene_with_sizes(people, width, height, seed=seed)[:2]
+
+
+def draw_scene_with_sizes(
+    people: int, width: int = 1024, height: int = 768, *, seed: int = 0
+) -> tuple[Image.Image, NDArray[np.float32], NDArray[np.float32]]:
+    """The same, and each head's diameter."""
     rng = np.random.default_rng(seed)
     heads = _place_heads(rng, people, width, height)
     image = _ground(rng, width * _OVERSAMPLE, height * _OVERSAMPLE)
     pen = ImageDraw.Draw(image)
     for x, y, radius in heads[np.argsort(heads[:, 1])] * _OVERSAMPLE:
         _draw_person(pen, rng, x, y, radius)
-    return image.reduce(_OVERSAMPLE), heads[:, :2].astype(np.float32)
+    return image.reduce(_OVERSAMPLE), heads[:, :2].astype(np.float32), 2 * heads[:, 2].astype(np.float32)
 
 
 def _place_heads(rng: np.random.Generator, people: int, width: int, height: int) -> NDArray[np.float64]:

@@ -12,7 +12,6 @@ from crowdzoo.backends import Backend, Outputs
 from crowdzoo.config import ALIGNMENT, ANCHORS_PER_CELL, STRIDE
 from crowdzoo.images import Pixels
 
-_MARGIN = 192  # around each tile's own part
 _SEAM_GRID = 64  # the coarsest stride of any network, so that its maps line up between tiles
 
 
@@ -24,7 +23,7 @@ class _Span(NamedTuple):
     cells_in_tile: slice
 
 
-def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
+def run_in_tiles(backend: Backend, pixels: Pixels, tile: int, margin: int) -> Outputs:
     """The graph's outputs for one image, without the batch axis.
 
     Each cell is taken from exactly one tile, so no head is dropped or doubled at a seam.
@@ -35,10 +34,10 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
 
     tile = min(tile, backend.max_side - _SEAM_GRID)  # seams are rounded, so a tile can come out larger
     grid = (aligned(height) // STRIDE, aligned(width) // STRIDE, ANCHORS_PER_CELL)
-    scores, points = np.zeros(grid, np.float32), np.zeros((*grid, 2), np.float32)
+    scores, sizes, points = (np.zeros(shape, np.float32) for shape in (grid, grid, (*grid, 2)))
     density = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
     count = 0.0
-    for rows, columns in product(_spans(height, tile), _spans(width, tile)):
+    for rows, columns in product(_spans(height, tile, margin), _spans(width, tile, margin)):
         window = pixels[rows.pixels, columns.pixels]
         outputs = {name: value[0] for name, value in backend.run(window[None]).items()}
         here, there = (rows.cells_in_tile, columns.cells_in_tile), (rows.cells, columns.cells)
@@ -51,11 +50,18 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int) -> Outputs:
         origin = np.array([columns.pixels.start, rows.pixels.start], np.float32)
         scores[there] = outputs["scores"].reshape(tile_grid)[here]
         points[there] = outputs["points"].reshape(*tile_grid, 2)[here] + origin
+        if "sizes" in outputs:
+            sizes[there] = outputs["sizes"].reshape(tile_grid)[here]
         if "density" not in outputs:
             is_head = np.zeros(outputs["scores"].size, bool)
             is_head[best(outputs["scores"], int(outputs["count"]))] = True
             count += is_head.reshape(tile_grid)[here].sum()
-    whole = {"scores": scores.ravel(), "points": points.reshape(-1, 2), "density": density}
+    whole = {
+        "scores": scores.ravel(),
+        "points": points.reshape(-1, 2),
+        "sizes": sizes.ravel(),
+        "density": density,
+    }
     whole["count"] = np.array(count, np.float32).round()
     return {name: value for name, value in whole.items() if name in outputs}
 
@@ -79,14 +85,14 @@ def aligned(length: float, multiple: int = ALIGNMENT) -> int:
     return math.ceil(length / multiple) * multiple
 
 
-def _spans(length: int, tile: int) -> Iterator[_Span]:
-    parts = 1 if length <= tile else math.ceil((length - 2 * _MARGIN) / (tile - 2 * _MARGIN))
+def _spans(length: int, tile: int, margin: int) -> Iterator[_Span]:
+    parts = 1 if length <= tile else math.ceil((length - 2 * margin) / (tile - 2 * margin))
     # The outer tiles need a margin on one side only, so they answer for more.
-    seams = [aligned(_MARGIN + (length - 2 * _MARGIN) * part / parts, _SEAM_GRID) for part in range(1, parts)]
+    seams = [aligned(margin + (length - 2 * margin) * part / parts, _SEAM_GRID) for part in range(1, parts)]
     for start, end in pairwise([0, *seams, aligned(length)]):
-        first = max(0, start - _MARGIN)
+        first = max(0, start - margin)
         yield _Span(
-            slice(first, end + _MARGIN),
+            slice(first, end + margin),
             slice(start // STRIDE, end // STRIDE),
             slice((start - first) // STRIDE, (end - first) // STRIDE),
         )

@@ -122,7 +122,7 @@ class Guard:
         body = await Request(scope, receive).body()
         try:
             json.loads(body or b"{}", object_hook=self._check_file)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise HTTPException(400, "The request is not JSON") from None
         waiting = [{"type": "http.request", "body": body}]
 

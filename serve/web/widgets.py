@@ -37,7 +37,7 @@ class Controls:
     """The model, the one to compare it with, and the view."""
 
     @classmethod
-    def build(cls, service: Service) -> "Controls":
+    def build(cls, service: Service) -> Controls:
         names = list(service.models)
         with gr.Row():
             model = gr.Dropdown(names, value=names[0], label="Model", filterable=False, min_width=220)

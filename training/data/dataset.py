@@ -7,33 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from crowdzoo.errors import CrowdzooError, ImageError
-from crowdzoo.images import Picture, is_image_file
+from crowdzoo.images import is_image_file
 from crowdzoo.sources import walk_files
 from crowdzoo.training.data import labels
-from crowdzoo.training.data.marks import LabelError, Mark, Points, Reading
+from crowdzoo.training.data.corpus import read_set
+from crowdzoo.training.data.marks import LabelError, Mark, Reading
 from crowdzoo.training.data.pairing import ImageIndex, closeness
 from crowdzoo.training.data.placing import Placed, place
+from crowdzoo.training.data.sample import Sample
 from crowdzoo.training.data.splits import SPLITS, Split, split_by_folder, split_named, splits_by_list
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    image: Path
-    points: Points | None
-    """None means unlabelled. No points means that nobody is there."""
-    split: Split = "train"
-    group: str = ""
-    """The dataset it came from, such as `part_A`."""
-    apply_exif: bool = True
-
-    @property
-    def heads(self) -> Points:
-        if self.points is None:
-            raise CrowdzooError(f"{self.image} has no labels")
-        return self.points
-
-    def open(self) -> Picture:
-        return Picture(self.image, apply_exif=self.apply_exif)
 
 
 @dataclass(frozen=True)
@@ -65,9 +47,11 @@ class Dataset:
 
 def find_dataset(root: Path, *, nobody: bool = False) -> Dataset:
     """With `nobody`, every image is taken to show no people, and label files are not looked for."""
-    files = _files_in(root)
+    files = [root] if _is_zip(root) and root.is_file() else _files_in(root)
     label_files = [file for file in files if file.suffix.lower() in labels.SUFFIXES]
     images = [file for file in files if file.suffix.lower() not in labels.SUFFIXES and is_image_file(file)]
+    if not images and (packed := [sample for file in filter(_is_zip, files) for sample in read_set(file)]):
+        return Dataset(root, packed)
     if not images:
         raise CrowdzooError(f"{root} holds no images")
     index = ImageIndex(images)
@@ -92,6 +76,10 @@ def find_dataset(root: Path, *, nobody: bool = False) -> Dataset:
     if strays:
         notes.append(f"{len(strays)} labels match no image here, such as {strays[0]}")
     return Dataset(root, samples, notes)
+
+
+def _is_zip(file: Path) -> bool:
+    return file.suffix.lower() == ".zip"
 
 
 def _files_in(root: Path) -> list[Path]:
@@ -149,4 +137,5 @@ def _label(sample: Sample, entries: list[Placed], readings: dict[str, Reading]) 
         if theirs.shape != points.shape or not np.allclose(np.sort(theirs, 0), np.sort(points, 0), atol=1.5):
             files = f"{entries[0].file.path} and {entry.file.path}"
             raise CrowdzooError(f"{files} label {sample.image} differently. Remove one.")
-    return replace(sample, points=points, apply_exif=entries[0].apply_exif)
+    sizes = readings[entries[0].file.format].sizes(entries[0].marks)
+    return replace(sample, points=points, sizes=sizes, apply_exif=entries[0].apply_exif)

@@ -103,6 +103,10 @@ class Reading:
     def heads(self, marks: Sequence[Mark]) -> Points:
         return np.array([self._head(mark) for mark in self._people(marks)], np.float32).reshape(-1, 2)
 
+    def sizes(self, marks: Sequence[Mark]) -> NDArray[np.float32]:
+        """Each head's diameter, where it has a box of its own. Otherwise 0."""
+        return np.array([self._size(mark) for mark in self._people(marks)], np.float32)
+
     def __str__(self) -> str:
         return self.description
 
@@ -115,6 +119,12 @@ class Reading:
 
     def _is_body(self, mark: Mark) -> bool:
         return mark.kind == "body" or (self.boxes_are_bodies and not _HEAD.search(mark.label))
+
+    def _size(self, mark: Mark) -> float:
+        if mark.kind == "point" or self._is_body(mark):
+            return 0.0
+        left, top, right, bottom = mark.coordinates
+        return abs((right - left) * (bottom - top)) ** 0.5
 
     def _head(self, mark: Mark) -> Sequence[float]:
         if mark.kind == "point":

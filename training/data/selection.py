@@ -1,6 +1,5 @@
 """Which images a run trains on, with and without labels, and which it validates on."""
 
-import filecmp
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,8 +9,9 @@ from typing import Any
 
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.sources import expand, is_stream, name_of
-from crowdzoo.training.data.dataset import Dataset, Sample
+from crowdzoo.training.data.dataset import Dataset
 from crowdzoo.training.data.pairing import ImageIndex
+from crowdzoo.training.data.sample import Sample
 from crowdzoo.training.data.splits import read_name_list
 from crowdzoo.training.recipe import DataSettings
 
@@ -58,6 +58,7 @@ class Selection:
             for sample in samples:
                 digest.update(ascii(sample.image.name).encode())
                 digest.update(b"" if sample.points is None else sample.points.tobytes())
+                digest.update(sample.ignored.tobytes())
             digest.update(b"/")
         return digest.hexdigest()
 
@@ -77,7 +78,7 @@ def select(
     test_copies = [sample for sample in everything if sample.split != "test" and sample in tests]
     usable = [sample for sample in everything if sample.split != "test" and sample not in test_copies]
     pool = [sample for sample in usable if sample.split == "train" and sample.points is not None]
-    validation = [sample for sample in usable if sample.split == "val" and sample.points is not None]
+    validation = [sample for sample in usable if sample.split == "val" and sample.can_be_scored]
 
     listed = _listed(labelled_list, pool, test_copies) if labelled_list else None
     if validation_list:
@@ -85,6 +86,7 @@ def select(
     else:
         has_its_own = [dataset for dataset in datasets if dataset.labelled("val")]
         unsplit = _without(pool, [sample for dataset in has_its_own for sample in dataset.samples])
+        unsplit = [sample for sample in unsplit if sample.can_be_scored]
         wanted = settings.validation_share * len(unsplit)
         # With a list, from outside it where there is room, so that the run has all of the list's images.
         spare = _without(unsplit, listed or [])
@@ -112,15 +114,13 @@ class _Copies:
     """Tells whether an image is, byte for byte, one of these."""
 
     def __init__(self, samples: Sequence[Sample]) -> None:
-        self._by_size: dict[int, list[Path]] = defaultdict(list)
+        self._by_size: dict[int, list[Sample]] = defaultdict(list)
         for sample in samples:
-            self._by_size[sample.image.stat().st_size].append(sample.image)
+            self._by_size[sample.file_size()].append(sample)
 
     def __contains__(self, sample: Sample) -> bool:
-        alike = self._by_size.get(sample.image.stat().st_size, [])
-        return sample.image in alike or any(
-            filecmp.cmp(sample.image, other, shallow=False) for other in alike
-        )
+        alike = self._by_size.get(sample.file_size(), [])
+        return any(other.image == sample.image or other.read() == sample.read() for other in alike)
 
 
 def _images_in(sources: Sequence[str]) -> list[Sample]:

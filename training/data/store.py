@@ -3,26 +3,42 @@
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from crowdzoo.images import Pixels
 from crowdzoo.training.data.marks import Points
 
 
+class Labels(NamedTuple):
+    """A `Sample`'s, in the stored image's pixels."""
+
+    points: Points
+    sizes: NDArray[np.float32]
+    ignored: NDArray[np.float32] = np.empty((0, 4), np.float32)
+    group: str = ""
+    least_scale: float = 0.0
+
+    @classmethod
+    def of_points(cls, points: Points) -> "Labels":
+        return cls(points, np.zeros(len(points), np.float32))
+
+
 class ImageStore:
     """On the GPU if they take under half of its free memory, else in a file that the system pages in."""
 
-    def __init__(self, images: Iterable[tuple[Pixels, Points]], device: torch.device, scratch: Path) -> None:
-        self.points: list[Points] = []
+    def __init__(self, images: Iterable[tuple[Pixels, Labels]], device: torch.device, scratch: Path) -> None:
+        self.labels: list[Labels] = []
         shapes = []
         with tempfile.TemporaryFile(dir=scratch) as file:
-            for pixels, points in images:
+            for pixels, labels in images:
                 file.write(np.ascontiguousarray(pixels).data)
                 shapes.append(pixels.shape)
-                self.points.append(points)
+                self.labels.append(labels)
             file.flush()
             everything = torch.from_numpy(np.memmap(file, np.uint8, "c"))
         if device.type == "cuda" and everything.numel() < torch.cuda.mem_get_info(device)[0] / 2:

@@ -33,11 +33,12 @@ class Step:
     """None if the run has no unlabelled images, or the method uses none."""
     autocast: Callable[[], torch.autocast]
 
-    def labelled_crops(self) -> Crops:
-        crops, settings = self.labelled.draw(self.batch_number, self.rng), self.labelled.settings
+    def spoiled(self, crops: Crops) -> Tensor:
+        """The crops' images as a poor camera might give them. `crops.images` is overwritten."""
+        settings = self.labelled.settings
         images = sharpen(crops.images, settings.sharpen_share, self.rng)
-        images = add_faults(images, settings.fault_share, self.rng)
-        return crops._replace(images=recolour(images, settings.colour, settings.grey_share, self.rng))
+        images = recolour(images, settings.colour, settings.grey_share, self.rng)
+        return add_faults(images, settings.fault_share, crops.counts, self.rng)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from crowdzoo.config import STRIDE
 from crowdzoo.training.data.crops import Heads
 
 _BLOCK_CELLS = 4
+_REGION_CELLS = 10
 _FEW = 4  # people; in a crop of more, a miscount of one matters less
 
 
@@ -16,13 +17,18 @@ def count_loss(density: Tensor, target: Tensor, cell_weight: float, total_weight
 
     The deviance alone leaves a haze over empty ground, which adds up to people. The totals' term clears it.
     """
-    blocks = (
-        functional.avg_pool2d(cells[:, None], _BLOCK_CELLS, _BLOCK_CELLS // 2, divisor_override=1)
-        for cells in (density, target)
-    )
-    deviance = _deviance(*blocks) / _BLOCK_CELLS**2 + cell_weight * _deviance(density, target)
+    blocks = _deviance(_blocks(density), _blocks(target)).mean()
+    deviance = blocks / _BLOCK_CELLS**2 + cell_weight * _deviance(density, target).mean()
     miscount = (density - target).mean((1, 2)).abs() / (1 + target.sum((1, 2)) / _FEW).sqrt()
     return deviance + total_weight * miscount.mean()
+
+
+def crop_count_losses(density: Tensor, target: Tensor, total_weight: float) -> Tensor:
+    """For each crop: the same two deviances, and the miscounts of 80-pixel regions and of the whole."""
+    misses = density - target
+    regions = functional.avg_pool2d(misses[:, None], _REGION_CELLS, ceil_mode=True, divisor_override=1)
+    maps = (_deviance(density, target), _deviance(_blocks(density), _blocks(target)), regions.abs())
+    return sum((cells.flatten(1).sum(1) for cells in maps), total_weight * misses.sum((1, 2)).abs())
 
 
 def heads_per_cell(heads: Heads, like: Tensor) -> Tensor:
@@ -37,5 +43,9 @@ def heads_per_cell(heads: Heads, like: Tensor) -> Tensor:
     return cells.view(like.shape)
 
 
+def _blocks(cells: Tensor) -> Tensor:
+    return functional.avg_pool2d(cells[:, None], _BLOCK_CELLS, _BLOCK_CELLS // 2, divisor_override=1)
+
+
 def _deviance(predicted: Tensor, true: Tensor) -> Tensor:
-    return (predicted - true + torch.xlogy(true, true) - true * (predicted + 1e-6).log()).mean()
+    return predicted - true + torch.xlogy(true, true) - true * (predicted + 1e-6).log()

@@ -22,7 +22,7 @@ def pretrained_record(name: str) -> Any:
 
 
 def build_backbone(
-    name: str, *, imagenet: bool, strides: tuple[int, int] = (8, 16)
+    name: str, *, imagenet: bool, strides: tuple[int, ...] = (8, 16)
 ) -> tuple[torch.nn.Module, list[int]]:
     """The module, which returns a map per stride, and the channels of each."""
     stages = _stages(name, strides)
@@ -43,7 +43,7 @@ def build_backbone(
     return backbone, backbone.feature_info.channels()
 
 
-def _stages(name: str, strides: tuple[int, int]) -> tuple[int, ...]:
+def _stages(name: str, strides: tuple[int, ...]) -> tuple[int, ...]:
     unsuitable = f"{name} cannot be a backbone: it must give maps at strides {strides} for any image size"
     try:
         with torch.device("meta"):

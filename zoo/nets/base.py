@@ -33,8 +33,13 @@ class CountingNetwork(nn.Module):
             (side + self.alignment - 1) // self.alignment * self.alignment - side
             for side in images.shape[1:3]
         )
-        normalised = (images.float().permute(0, 3, 1, 2) - self.mean) * self.inverse_std
-        return nn.functional.pad(normalised, (0, right, 0, below))
+        if torch.compiler.is_exporting():
+            normalised = (images.float().permute(0, 3, 1, 2) - self.mean) * self.inverse_std
+            return nn.functional.pad(normalised, (0, right, 0, below))
+        # By whole rows: a processor is five times slower over an innermost axis of three.
+        mean, inverse_std = (part.flatten().repeat(images.shape[2]) for part in (self.mean, self.inverse_std))
+        normalised = (images.flatten(2) - mean).mul_(inverse_std).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+        return nn.functional.pad(normalised, (0, right, 0, below)) if right or below else normalised
 
     def head_map(self, normalised: Tensor) -> Tensor:
         raise NotImplementedError

@@ -1,6 +1,6 @@
-"""A second look at the picture, at half size, through an ImageNet network that training leaves alone.
+"""What the default of format version 1 needs: a frozen second backbone that sees the picture at half size.
 
-A trunk trained on crowds forgets what else the world holds, and sees too little of a nearby person.
+No recipe builds it. It is here so that those folders and checkpoints load, and count as they did.
 """
 
 import math
@@ -9,22 +9,12 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from crowdzoo.decoding import Presence
 from crowdzoo.nets.backbones import build_backbone
-from crowdzoo.nets.layers import Residual, doubled, starting_at_zero
-
-PRESENCE_CELLS = 4
-"""The side of a presence cell, in the head's cells."""
-PRESENCE_REACH = 12
-"""How far past its own edge a presence cell answers for, likewise."""
-PRESENCE_WINDOW = PRESENCE_CELLS + 2 * PRESENCE_REACH
+from crowdzoo.nets.layers import Residual, add_doubled, starting_at_zero
 
 _WIDTH = 128
-# The rest were set on validation images.
-_DOUBT = -2.0  # the presence logit at which heads count half
-_STEEPNESS = 2.0
-_DOUBT_OF_MANY = 3.0
-# Heads within reach, over which that extra doubt comes, and over which it goes: few textures yield so many.
-_MANY, _PACKED = (2.0, 20.0), (60.0, 150.0)
+_PRESENCE_STRIDE = 4.0  # in the head's cells
 
 
 class Context(nn.Module):
@@ -52,10 +42,10 @@ class Context(nn.Module):
         """The trunk's map at stride 16 with the context added, and the presence logits at stride 8."""
         middle, deep = self.backbone(nn.functional.avg_pool2d(normalised, 2))
         deep = self.dropout(deep)
-        mixed = self.mix(_add_doubled(self.own(coarse) + self.middle(middle), self.deep(deep)))
-        presence = nn.functional.interpolate(self.presence(middle, deep), scale_factor=float(PRESENCE_CELLS))
+        mixed = self.mix(add_doubled(self.own(coarse) + self.middle(middle), self.deep(deep)))
+        presence = nn.functional.interpolate(self.presence(middle, deep), scale_factor=_PRESENCE_STRIDE)
         rows, columns = coarse.shape[2:]
-        return self.refine(_add_doubled(coarse, mixed)), presence[..., : 2 * rows, : 2 * columns]
+        return self.refine(add_doubled(coarse, mixed)), presence[..., : 2 * rows, : 2 * columns]
 
 
 class _Presence(nn.Module):
@@ -72,28 +62,22 @@ class _Presence(nn.Module):
         )
 
     def forward(self, middle: Tensor, deep: Tensor) -> Tensor:
-        return self.output(_add_doubled(self.middle(middle), self.deep(deep)))
+        return self.output(add_doubled(self.middle(middle), self.deep(deep)))
 
 
-def credence(presence: Tensor, density: Tensor) -> Tensor:
-    """Prediction multiplies scores and counts by this. Training does not, or the trunk would adapt.
-
-    A texture can pass for dozens of heads, so that many need surer presence than a few, or a packed crowd.
-    """
+def credence(presence: Tensor, density: Tensor, rules: Presence) -> Tensor:
+    """Prediction multiplies scores and counts by this."""
+    window = rules.cells + 2 * rules.reach
     planes = torch.stack([density, presence, torch.ones_like(presence)], dim=1)
-    planes = nn.functional.pad(planes, (PRESENCE_REACH, PRESENCE_REACH + PRESENCE_CELLS) * 2)
-    heads, logits, area = nn.functional.avg_pool2d(planes, PRESENCE_WINDOW, PRESENCE_CELLS).split(1, dim=1)
-    heads = heads * PRESENCE_WINDOW**2
-    around = logits / area - _DOUBT_OF_MANY * (_ramp(heads, *_MANY) - _ramp(heads, *_PACKED))
-    around = nn.functional.interpolate(around, scale_factor=float(PRESENCE_CELLS))
+    planes = nn.functional.pad(planes, (rules.reach, rules.reach + rules.cells) * 2)
+    heads, logits, area = nn.functional.avg_pool2d(planes, window, rules.cells).split(1, dim=1)
+    heads = heads * window**2
+    around = logits / area - rules.doubt_of_many * (_ramp(heads, *rules.many) - _ramp(heads, *rules.packed))
+    around = nn.functional.interpolate(around, scale_factor=float(rules.cells))
     least = torch.minimum(presence, around[:, 0, : presence.shape[1], : presence.shape[2]])
-    return torch.sigmoid(_STEEPNESS * (least - _DOUBT))
+    return torch.sigmoid(rules.steepness * (least - rules.doubt))
 
 
 def _ramp(values: Tensor, start: float, end: float) -> Tensor:
     """From 0 to 1, evenly in the logarithm."""
     return (values.clamp(start, end) / start).log() / math.log(end / start)
-
-
-def _add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
-    return fine + doubled(coarse)[..., : fine.shape[2], : fine.shape[3]]

@@ -7,13 +7,12 @@ each such repeat also costs another head its point.
 import torch
 from torch import Tensor
 
-_RADIUS = 9.0  # pixels
-_STRENGTH = 0.7
-_SHARPNESS = 40.0  # "surer" is a soft step, so that runtimes agree on near ties
+from crowdzoo.decoding import Repeats
+
 _NEIGHBOURS = [(row, column) for row in range(3) for column in range(3) if (row, column) != (1, 1)]
 
 
-def demote_duplicates(scores: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def demote_duplicates(scores: Tensor, x: Tensor, y: Tensor, sizes: Tensor | None, rules: Repeats) -> Tensor:
     """All are (batch, anchors, rows, columns)."""
     rows, columns = scores.shape[2:]
     weights = (scores * scores).clamp(min=1e-12)  # cells in the padding have no score at all
@@ -27,6 +26,6 @@ def demote_duplicates(scores: Tensor, x: Tensor, y: Tensor) -> Tensor:
         for padded in (torch.nn.functional.pad(plane, (1, 1, 1, 1)) for plane in own)
     )
     dx, dy = their_across - across, their_down - down
-    nearness = ((dx * dx + dy * dy) * (-1 / _RADIUS**2)).exp()
-    overlap = their_best * nearness * ((their_best - best) * _SHARPNESS).sigmoid()
-    return scores * (1 - _STRENGTH * overlap.amax(1, keepdim=True))
+    nearness = ((dx * dx + dy * dy) * (-1 / rules.radius**2)).exp()
+    overlap = their_best * nearness * ((their_best - best) * rules.sharpness).sigmoid()
+    return scores * (1 - rules.strength * overlap.amax(1, keepdim=True))

@@ -46,3 +46,8 @@ def normed(inputs: int, outputs: int, size: int) -> tuple[nn.Module, nn.Module]:
 
 def doubled(features: Tensor) -> Tensor:
     return nn.functional.interpolate(features, scale_factor=2.0, mode="nearest")
+
+
+def add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
+    """Where `fine` has an odd side, `coarse` reaches past it."""
+    return fine + doubled(coarse)[..., : fine.shape[2], : fine.shape[3]]

@@ -1,27 +1,30 @@
 """P2PNet (Song et al., ICCV 2021): four anchors per 8-pixel cell, each with a score and an offset.
 
 A head's map has the channels: 4 person logits, 4 (x, y) offsets in pixels, the compact head's count, and
-the context's presence logit.
+the logarithm of a head's size.
 """
 
-from dataclasses import asdict, dataclass, replace
+import math
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
+from crowdzoo.decoding import Haze, Presence, Repeats
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
 from crowdzoo.nets.base import CountingNetwork, unpadded
 from crowdzoo.nets.context import Context, credence
 from crowdzoo.nets.duplicates import demote_duplicates
-from crowdzoo.nets.layers import CompactNeck, doubled
+from crowdzoo.nets.layers import CompactNeck, Residual, add_doubled, doubled, starting_at_zero
 
 PITCH = STRIDE // 2
 """The anchors of all cells form one lattice. Node (row, column) is at PITCH * (column + 1/2, row + 1/2)."""
 
 _POINT_CHANNELS = 3 * ANCHORS_PER_CELL
-_PRESENCE_CHANNEL = _POINT_CHANNELS + 1
+_LAST_CHANNEL = _POINT_CHANNELS + 1
+_USUAL_HEAD = 16  # pixels
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,26 @@ class P2PNetSettings:
     """The compact head's 3 x 3 layers."""
     blocks: int = 0
     """Residual blocks before that tower."""
-    context: bool = False
-    """A second copy of the backbone looks at the picture at half size."""
+    deep: int = 0
+    """The width of a layer that brings in the backbone's map at stride 32. 0 stops at stride 16."""
+    middle_blocks: int = 0
+    """Residual blocks at stride 16."""
+    sizes: bool = False
+    """Predict each head's diameter."""
     threshold: float = 0.5
     """The published head counts the scores above this. The compact head has a count channel."""
+    repeats: Repeats = field(default_factory=Repeats)
+    haze: Haze = field(default_factory=Haze)
+    # For the default of format version 1.
+    context: bool = False
     sure_score: float = 0.0
-    """In prediction, a cell counts for less if no point within 32 pixels scores this much."""
+    presence: Presence = field(default_factory=Presence)
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        if (self.context or self.blocks or self.sure_score) and self.head != "compact":
-            raise ValueError("blocks, context and sure_score need the compact head")
+        if (self.context or self.blocks or self.sizes) and self.head != "compact":
+            raise ValueError("blocks and sizes need the compact head")
 
 
 class Proposals(NamedTuple):
@@ -55,7 +66,12 @@ class Proposals(NamedTuple):
     points: Tensor  # (batch, M, 2)
     density: Tensor | None  # (batch, rows, columns)
     cells: tuple[int, int]  # rows, columns
-    presence: Tensor | None = None  # (batch, rows, columns), logits
+    log_sizes: Tensor | None = None  # (batch, rows, columns)
+
+    def of(self, crops: Tensor) -> "Proposals":
+        return Proposals._make(
+            part.index_select(0, crops) if isinstance(part, Tensor) else part for part in self
+        )
 
     def window(self, points: Tensor, side: int) -> Tensor:
         """Indices of the side x side lattice nodes around each (x, y), slid inwards at the borders."""
@@ -78,49 +94,63 @@ class P2PNet(CountingNetwork):
         settings = replace(settings, mean=settings.mean or record.mean, std=settings.std or record.std)
         super().__init__(settings.mean, settings.std)
         self.settings = settings
-        self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet)
+        strides = (8, 16, 32) if settings.deep else (8, 16)
+        self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet, strides=strides)
+        self.deep = _deep_layers(channels.pop(), settings.deep, channels[1]) if settings.deep else None
+        self.middle = nn.Sequential(*(Residual(channels[1]) for _ in range(settings.middle_blocks)))
         self.context = (
             Context(settings.backbone, channels[1], imagenet=imagenet) if settings.context else None
         )
         compact = settings.head == "compact"
         self.head = (CompactHead if compact else PublishedHead)(channels, settings)
-        self.output_names = ("scores", "points", "count", *(["density"] if compact else []))
+        self.output_names = ("scores", "points", "count", *["density"] * compact, *["sizes"] * settings.sizes)
 
     def architecture(self) -> dict[str, Any]:
         return asdict(self.settings)
 
     def head_map(self, normalised: Tensor) -> Tensor:
-        fine, coarse = self.backbone(normalised)
-        if self.context is None:
-            return self.head(fine, coarse)
-        coarse, presence = self.context(normalised, coarse)
-        return torch.cat([self.head(fine, coarse), presence], dim=1)
+        fine, coarse, *deepest = self.backbone(normalised)
+        if self.context:
+            coarse, presence = self.context(normalised, coarse)
+            return torch.cat([self.head(fine, coarse), presence], dim=1)
+        return self.head(fine, self.middle(add_doubled(coarse, self.deep(*deepest)) if self.deep else coarse))
 
-    def propose(self, images: Tensor) -> Proposals:
-        head = self(images)
+    def propose(self, images: Tensor, *, mosaic: bool = False) -> Proposals:
+        """With `mosaic`, square crops that come in fours are run as one picture."""
+        head = _quartered(self(_joined(images))) if mosaic and len(images) % 4 == 0 else self(images)
         with torch.autocast(head.device.type, enabled=False):
-            logits, across, down, density = _planes(head.float(), *_anchors(head))
-        cells, presence = (head.shape[2], head.shape[3]), head[:, _PRESENCE_CHANNEL] if self.context else None
-        return Proposals(_in_order(logits), _as_points(across, down), density, cells, presence)
+            head = head.float()
+            logits, across, down, density = _planes(head, *_anchors(head))
+        log_sizes = head[:, _LAST_CHANNEL] + math.log(_USUAL_HEAD) if self.settings.sizes else None
+        cells = head.shape[2], head.shape[3]
+        return Proposals(_in_order(logits), _as_points(across, down), density, cells, log_sizes)
 
     def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
         x, y = _anchors(head)
         inside = (x - PITCH / 2 < width).float() * (y - PITCH / 2 < height).float()
         logits, across, down, density = _planes(head, x, y)
         scores = logits.sigmoid() * inside
+        settings, outputs = self.settings, {"points": _as_points(across, down)}
         if density is None:
-            counted = {"count": (scores > self.settings.threshold).float().flatten(1).sum(1)}
-        else:
-            scores = demote_duplicates(scores, across, down)
-            if self.context:
-                kept = credence(head[:, _PRESENCE_CHANNEL], density)
-                scores, density = scores * kept[:, None], density * kept
-            if self.settings.sure_score:
-                nearby = nn.functional.max_pool2d(scores.amax(1, keepdim=True), 9, 1, 4)[:, 0]
-                density = density * (nearby / self.settings.sure_score).clamp(max=1).square()
-            density = unpadded(density, height, width)
-            counted = {"count": density.sum(2).sum(1).round(), "density": density}
-        return {"scores": _in_order(scores), "points": _as_points(across, down)} | counted
+            count = (scores > settings.threshold).float().flatten(1).sum(1)
+            return outputs | {"scores": _in_order(scores), "count": count}
+        sizes = _USUAL_HEAD * head[:, _LAST_CHANNEL:].clamp(-3, 5).exp() if settings.sizes else None
+        scores = demote_duplicates(scores, across, down, sizes, settings.repeats)
+        if sizes is not None:
+            outputs["sizes"] = _in_order(sizes.expand_as(scores))
+        if self.context:
+            kept = credence(head[:, _LAST_CHANNEL], density, settings.presence)
+            scores, density = scores * kept[:, None], density * kept
+        if settings.sure_score:
+            side = settings.presence.sure_cells
+            nearby = nn.functional.max_pool2d(scores.amax(1, keepdim=True), side, 1, side // 2)[:, 0]
+            density = density * (nearby / settings.sure_score).clamp(max=1).square()
+        density = _without_haze(unpadded(density, height, width), settings.haze)
+        return outputs | {
+            "scores": _in_order(scores),
+            "count": density.sum(2).sum(1).round(),
+            "density": density,
+        }
 
 
 class PublishedHead(nn.Module):
@@ -159,15 +189,39 @@ class CompactHead(CompactNeck):
 
     def __init__(self, channels: list[int], settings: P2PNetSettings) -> None:
         super().__init__(channels, settings.width, settings.tower, settings.blocks)
-        self.output = nn.Conv2d(self.outputs, _POINT_CHANNELS + 1, 3, padding=1)
+        self.output = nn.Conv2d(self.outputs, _POINT_CHANNELS + 1 + settings.sizes, 3, padding=1)
         nn.init.normal_(self.output.weight, std=0.01)
         # Starting at "almost nobody" spares the first steps from unlearning a head on every anchor.
-        self.output.bias = nn.Parameter(torch.tensor([-4.0] * 4 + [0.0] * 8 + [-3.0]))
-        gain = torch.tensor([1.0] * 4 + [STRIDE] * 8 + [1.0])
+        self.output.bias = nn.Parameter(
+            torch.tensor([-4.0] * 4 + [0.0] * 8 + [-3.0] + [0.0] * settings.sizes)
+        )
+        gain = torch.tensor([1.0] * 4 + [STRIDE] * 8 + [1.0] * (1 + settings.sizes))
         self.register_buffer("gain", gain.view(1, -1, 1, 1), persistent=False)
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
         return self.output(self.fuse(fine, coarse)) * self.gain
+
+
+def _without_haze(density: Tensor, haze: Haze) -> Tensor:
+    """Faint guesses all over an empty picture would add up to people."""
+    if not haze.whole:
+        return density
+    around = nn.functional.avg_pool2d(density[:, None], haze.cells, 1, haze.cells // 2)[:, 0] * haze.cells**2
+    return density * ((around - haze.none) / (haze.whole - haze.none)).clamp(0, 1)
+
+
+def _deep_layers(inputs: int, width: int, outputs: int) -> nn.Module:
+    last = starting_at_zero(nn.Conv2d(width, outputs, 3, padding=1))
+    return nn.Sequential(nn.Conv2d(inputs, width, 1), nn.ReLU(inplace=True), last)
+
+
+def _joined(images: Tensor) -> Tensor:
+    side = images.shape[1]
+    return images.unflatten(0, (-1, 2, 2)).transpose(2, 3).reshape(-1, 2 * side, 2 * side, 3)
+
+
+def _quartered(head: Tensor) -> Tensor:
+    return head.unflatten(3, (2, -1)).unflatten(2, (2, -1)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
 
 
 def _anchors(head: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from crowdzoo.images import Picture
-from crowdzoo.resolution import first_scale
 from crowdzoo.result import Result
 from crowdzoo.video.addresses import Feed
 
@@ -30,10 +29,10 @@ class SceneScales:
         belongs = scene.size == (image.width, image.height) and scene.start <= (image.time or 0) < scene.end
         return scene.scale if belongs else None
 
-    def keep(self, chosen: Result) -> None:
+    def keep(self, chosen: Result, first_scale: float) -> None:
         picture, start = chosen.picture, chosen.picture.time or 0
         if picture.feed:
-            seconds = _CLOSE_UP_SECONDS if chosen.scale < first_scale(picture, "auto") else _SCENE_SECONDS
+            seconds = _CLOSE_UP_SECONDS if chosen.scale < first_scale else _SCENE_SECONDS
             size = (picture.width, picture.height)
             self._scenes[picture.feed] = _Scene(size, start, start + seconds, chosen.scale)
 

@@ -5,23 +5,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.p2pnet import P2PNet, Proposals
 from crowdzoo.records import read_record
 from crowdzoo.training.data.colour import recolour
-from crowdzoo.training.data.crops import Heads
+from crowdzoo.training.data.crops import Crops
+from crowdzoo.training.data.store import upload
 from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.methods.consistent_point import losses
+from crowdzoo.training.methods.consistent_point.compact import Targets, compact_losses
 from crowdzoo.training.methods.consistent_point.matching import match
 from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
-from crowdzoo.training.methods.count_loss import count_loss, heads_per_cell
+from crowdzoo.training.methods.count_loss import heads_per_cell
 from crowdzoo.training.recipe import require_within
 
-_PRESENCE_WEIGHT = 0.03  # its layers serve no other loss, so this need only keep clear of gradient clipping
+_DOUBTFUL_CELL = 0.1  # people; where the teacher counts more but is sure of no point, no point is wrong
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,20 @@ class Settings:
     """The defaults are the papers'."""
 
     name: str
+    # For the published head.
     distance_weight: float = 0.05
     match_window: int = 32
     """Anchors a side that a head may be matched to. 32 is all of a 128-pixel crop; 0 solves densely."""
     background_weight: float = 0.5
     location_weight: float = 2e-4
     neighbour_weight: float = 0.0
+    # For the compact head.
+    classification_weight: float = 0.7
+    offset_weight: float = 0.7
     count_weight: float = 1.0
-    cell_weight: float = 0.0
-    total_weight: float = 0.0
+    total_weight: float = 1.0
+    size_weight: float = 0.3
+    # For both.
     unlabelled_weight: float = 0.1
     """0 trains on the labelled images only."""
     framework: Literal["mean-teacher", "cross-pseudo"] = "mean-teacher"
@@ -52,15 +61,15 @@ class Settings:
     student_colour: float = 0.0
     """The student alone sees its unlabelled crops recoloured by up to this share."""
     student_mirror: bool = False
-    """The student sees them mirrored, so that its errors differ from the teacher's."""
+    """The student sees the mirror image of the teacher's view, so that their errors differ."""
 
     def __post_init__(self) -> None:
         require_within(self, 0, 1, "burn_in", "student_colour")
         require_within(
             self, 0, 1e6, "distance_weight", "match_window", "background_weight", "location_weight"
         )
-        require_within(self, 0, 1e6, "neighbour_weight", "count_weight", "cell_weight", "total_weight")
-        require_within(self, 0, 1e6, "unlabelled_weight")
+        require_within(self, 0, 1e6, "neighbour_weight", "count_weight", "offset_weight", "total_weight")
+        require_within(self, 0, 1e6, "classification_weight", "size_weight", "unlabelled_weight")
         if self.teacher_decay != "epoch":
             require_within(self, 0, 1, "teacher_decay")
 
@@ -88,18 +97,31 @@ class ConsistentPoint(Method):
         self._teacher = MovingAverage(partner, network)
 
     def forward(self, step: Step) -> dict[str, Tensor]:
-        students = [self.network, self.partner] if self._crossed else [self.network]
-        images, heads, _ = step.labelled_crops()
-        parts = [self._labelled_losses(_propose(student, images, step), heads) for student in students]
-        figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
+        settings, crops = self.settings, step.labelled.draw(step.batch_number, step.rng)
         # A teacher that moves once an epoch knows nothing until the first one has ended.
-        taught = self.settings.teacher_decay != "epoch" or self._crossed or step.index >= step.steps_per_epoch
-        if step.unlabelled and taught and step.progress >= self.settings.burn_in:
+        taught = settings.teacher_decay != "epoch" or self._crossed or step.index >= step.steps_per_epoch
+        taught = taught and self.uses_unlabelled and step.progress >= settings.burn_in
+        known = upload(crops.known, crops.images.device).float()
+        gapped = upload(np.flatnonzero(~crops.known.all((1, 2)) & taught), known.device)
+        unspoiled = crops.images[gapped]
+        answers = self._answers(step.spoiled(crops), step)
+        parts = [self._losses(answer, _labelled_targets(crops, known)) for answer in answers]
+        figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
+        if (density := answers[0].density) is not None and step.labelled.odds:
+            miscounts = (density * known).sum((1, 2)) - upload(np.float32(crops.counts), known.device)
+            step.labelled.odds.note([window.image for window in crops.windows], miscounts.abs())
+        if len(gapped):
+            loss, _ = self._taught_loss([a.of(gapped) for a in answers], unspoiled, 1 - known[gapped], step)
+            figures["ignored"] = loss * len(gapped) / len(known)
+        if taught and step.unlabelled:
             images = step.unlabelled.draw(step.batch_number, step.rng).images
-            loss, per_crop = self._unlabelled_loss(students, images, step)
-            figures |= {"unlabelled": loss, "pseudo_points": per_crop}
-            figures["loss"] = figures["loss"] + self.settings.unlabelled_weight * loss
-        return figures
+            view = recolour(images, settings.student_colour, settings.student_colour / 2, step.rng)
+            everywhere = known.new_ones(len(images), *known.shape[1:])
+            figures["unlabelled"], figures["pseudo_points"] = self._taught_loss(
+                self._answers(view, step), images, everywhere, step
+            )
+        unsupervised = figures.get("ignored", 0) + figures.get("unlabelled", 0)
+        return figures | {"loss": figures["loss"] + settings.unlabelled_weight * unsupervised}
 
     def after_step(self, step: Step) -> None:
         if self._crossed:
@@ -121,35 +143,47 @@ class ConsistentPoint(Method):
             f"after a supervised first {settings.burn_in:.0%} of the run."
         )
 
-    def _labelled_losses(self, proposals: Proposals, heads: Heads) -> dict[str, Tensor]:
-        figures = self._losses(proposals, heads)
-        # The presence head is a check on the trunk, so it learns from labels and never from its guesses.
-        if proposals.presence is not None:
-            figures["presence"] = losses.presence_loss(proposals.presence, heads)
-            figures["loss"] = figures["loss"] + _PRESENCE_WEIGHT * figures["presence"]
-        return figures
+    def _answers(self, images: Tensor, step: Step) -> list[Proposals]:
+        students = [self.network, self.partner] if self._crossed else [self.network]
+        with step.autocast():
+            return [student.propose(images, mosaic=step.labelled.settings.mosaic) for student in students]
 
-    def _unlabelled_loss(self, students: list[P2PNet], images: Tensor, step: Step) -> tuple[Tensor, Tensor]:
-        settings = self.settings
-        view = recolour(images, settings.student_colour, settings.student_colour / 2, step.rng)
-        view = view.flip(2) if settings.student_mirror else view
-        answers = [_propose(student, view, step) for student in students]
-        total = torch.zeros((), device=images.device)
+    def _taught_loss(
+        self, answers: list[Proposals], images: Tensor, region: Tensor, step: Step
+    ) -> tuple[Tensor, Tensor]:
+        """The loss in the cells that have no labels, and the pseudo-points in a crop."""
+        mirror = self.settings.student_mirror and not self._crossed
         with torch.no_grad():
-            teachers = answers[::-1] if self._crossed else [_propose(self.partner.eval(), images, step)]
-            targets = [pseudo_points(teacher, settings.neighbours) for teacher in teachers]
-        for answer, (heads, weights) in zip(answers, targets, strict=True):
-            if settings.student_mirror and not self._crossed:
-                heads = mirrored(heads, images.shape[2])
-            total = total + self._losses(answer, heads, weights if settings.calibrate else None)["loss"]
-        return total, torch.full_like(total, len(targets[0][1]) / len(images))
+            teachers = answers[::-1]
+            if not self._crossed:
+                with step.autocast():
+                    teachers = [self.partner.eval().propose(images.flip(2) if mirror else images)]
+            targets = [self._taught_targets(teacher, region, mirror) for teacher in teachers]
+        parts = [self._losses(*pair)["loss"] for pair in zip(answers, targets, strict=True)]
+        return torch.stack(parts).sum(), (targets[0].weights > 0).sum() / len(images)
 
-    def _losses(self, proposals: Proposals, heads: Heads, weights: Tensor | None = None) -> dict[str, Tensor]:
-        settings = self.settings
+    def _taught_targets(self, teacher: Proposals, region: Tensor, mirror: bool) -> Targets:
+        heads, weights = pseudo_points(
+            teacher, self.settings.neighbours, region.flip(2) if mirror else region
+        )
+        density = torch.zeros_like(region) if teacher.density is None else teacher.density.detach()
+        if mirror:
+            heads, density = mirrored(heads, STRIDE * region.shape[2]), density.flip(2)
+        weights = weights if self.settings.calibrate else (weights > 0).float()
+        return Targets(heads, weights, density, region, region * (density < _DOUBTFUL_CELL))
+
+    def _losses(self, proposals: Proposals, targets: Targets) -> dict[str, Tensor]:
+        settings, heads = self.settings, targets.heads
+        if proposals.density is not None:
+            sums = compact_losses(proposals, targets, settings.total_weight)
+            figures = {name: value / len(targets.density) for name, value in sums.items()}
+            weighted = [getattr(settings, f"{name}_weight") * value for name, value in figures.items()]
+            return figures | {"loss": torch.stack(weighted).sum()}
         matches = match(proposals, heads, settings.distance_weight, settings.match_window)
+        background = settings.background_weight * targets.background.flatten(1)
         figures = {
             "classification": losses.classification_loss(
-                proposals, matches, settings.background_weight, weights
+                proposals, matches, background.repeat_interleave(ANCHORS_PER_CELL, 1), targets.weights
             ),
             "location": losses.location_loss(proposals, matches, heads),
         }
@@ -157,15 +191,9 @@ class ConsistentPoint(Method):
         if settings.neighbour_weight:
             figures["neighbours"] = losses.neighbour_loss(proposals, matches, heads)
             loss = loss + settings.neighbour_weight * figures["neighbours"]
-        if proposals.density is not None:
-            target = heads_per_cell(heads, proposals.density)
-            figures["count"] = count_loss(
-                proposals.density, target, settings.cell_weight, settings.total_weight
-            )
-            loss = loss + settings.count_weight * figures["count"]
         return figures | {"loss": loss}
 
 
-def _propose(network: P2PNet, images: Tensor, step: Step) -> Proposals:
-    with step.autocast():
-        return network.propose(images)
+def _labelled_targets(crops: Crops, known: Tensor) -> Targets:
+    heads = crops.heads
+    return Targets(heads, torch.ones_like(heads.sizes), heads_per_cell(heads, known), known, known)

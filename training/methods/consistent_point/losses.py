@@ -1,14 +1,12 @@
-"""P2PNet's two losses, and those that the compact networks add."""
+"""P2PNet's two losses, and one that Position Aggregation needs."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crowdzoo.nets.context import PRESENCE_CELLS, PRESENCE_REACH, PRESENCE_WINDOW
 from crowdzoo.nets.p2pnet import Proposals
 from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.consistent_point.matching import Matches
-from crowdzoo.training.methods.count_loss import heads_per_cell
 
 
 def classification_loss(
@@ -42,11 +40,3 @@ def neighbour_loss(proposals: Proposals, matches: Matches, heads: Heads) -> Tens
         - heads.points[:, None]
     )
     return (errors.square().sum(2) * free[around]).sum() / max(around.numel(), 1)
-
-
-def presence_loss(presence: Tensor, heads: Heads) -> Tensor:
-    """Cross-entropy of whether any head is within reach, from logits of (batch, rows, columns)."""
-    cells = heads_per_cell(heads, presence)
-    most = functional.max_pool2d(cells, PRESENCE_WINDOW, PRESENCE_CELLS, PRESENCE_REACH)
-    logits = presence[:, ::PRESENCE_CELLS, ::PRESENCE_CELLS].float()
-    return functional.binary_cross_entropy_with_logits(logits, (most > 0).float())

@@ -14,7 +14,9 @@ from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.tmtb import TMTB, Estimate
 from crowdzoo.records import read_record
 from crowdzoo.training.data.colour import recolour
-from crowdzoo.training.data.crops import Crops, Window
+from crowdzoo.training.data.crops import Crops
+from crowdzoo.training.data.store import upload
+from crowdzoo.training.data.window import Window
 from crowdzoo.training.methods.base import Method, MovingAverage, Step, Workplace
 from crowdzoo.training.methods.count_loss import count_loss
 from crowdzoo.training.methods.tmtb import losses, views
@@ -85,7 +87,7 @@ class TasteMoreTasteBetter(Method):
             yield
 
     def forward(self, step: Step) -> dict[str, Tensor]:
-        settings, labelled = self.settings, step.labelled_crops()
+        settings, labelled = self.settings, step.labelled.draw(step.batch_number, step.rng)
         figures = self._supervised(labelled, step)
         if not self.uses_unlabelled or step.progress < settings.burn_in:
             return figures
@@ -121,13 +123,16 @@ class TasteMoreTasteBetter(Method):
         return "; ".join(parts) + "."
 
     def _supervised(self, crops: Crops, step: Step) -> dict[str, Tensor]:
-        settings, images = self.settings, crops.images
+        settings, images = self.settings, step.spoiled(crops)
         target = self._targets(step.labelled.store, crops.windows, images.shape[1], images.device)
         density, logits = _estimate(self.network, images, step)
+        known = upload(crops.known, images.device)
+        target = torch.where(known, target, density.detach())
+        classes = functional.cross_entropy(logits, count_classes(target), reduction="none")
         figures = {
             "structure": losses.structure_loss(density, target),
             "total_variation": losses.total_variation_loss(density, target),
-            "class": functional.cross_entropy(logits, count_classes(target)),
+            "class": (classes * known).mean(),
             "count": count_loss(density, target, cell_weight=0.5, total_weight=settings.total_weight),
         }
         weighted = [getattr(settings, f"{name}_weight") * value for name, value in figures.items()]

@@ -74,7 +74,6 @@ class InpaintingRounds:
             "device": self._settings.device or str(student.mean.device),
             "network": student.architecture(),
             "resolution": workplace.recipe.resolution,
-            "brighten": workplace.recipe.model.brighten,
             "seed": workplace.recipe.schedule.seed,
             "images": [
                 (group, index, str(sample.image.absolute()), sample.apply_exif)

@@ -9,9 +9,9 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from crowdzoo.config import STRIDE
-from crowdzoo.training.data.crops import Window
 from crowdzoo.training.data.marks import Points
 from crowdzoo.training.data.store import ImageStore, upload
+from crowdzoo.training.data.window import Window
 
 # UEPNet's (Wang et al., ICCV 2021), which TMTB uses for every dataset.
 THRESHOLDS = (
@@ -57,7 +57,7 @@ class DensityTargets:
         return down.mT @ across
 
     def _heads_near(self, store: ImageStore, window: Window, size: int) -> np.ndarray:
-        points = store.points[window.image]
+        points = store.labels[window.image].points
         if window.image not in self._sigmas:
             sigmas = adaptive_sigmas(points, *store.images[window.image].shape[:2])
             self._sigmas[window.image] = sigmas.clip(*self._limits)

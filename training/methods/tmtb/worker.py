@@ -20,7 +20,7 @@ from crowdzoo.images import Pixels
 from crowdzoo.nets import build_network
 from crowdzoo.nets.base import unpadded
 from crowdzoo.nets.tmtb import TMTB
-from crowdzoo.training.data.dataset import Sample
+from crowdzoo.training.data.sample import Sample
 from crowdzoo.training.data.samplers import decode
 from crowdzoo.training.methods.tmtb.inpainters import (
     InpaintingSettings,
@@ -46,7 +46,7 @@ def paint_share(folder: Path, place: int) -> None:
 
     def picture(number: int) -> Pixels:
         file, apply_exif = images[number][2:]
-        return decode(Sample(Path(file), None, apply_exif=apply_exif), job["resolution"], job["brighten"])[0]
+        return decode(Sample(Path(file), None, apply_exif=apply_exif), job["resolution"])[0]
 
     student = build_network(job["network"])
     assert isinstance(student, TMTB)
