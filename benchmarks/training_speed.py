@@ -1,4 +1,4 @@
-"""Training speed against a plain float32 loop with dense matching, and where a step's time goes.
+"""Training speed against a plain float32 loop, and where a step's time goes.
 
 python benchmarks/training_speed.py [--data DIR] [--recipe NAME] [--device D]
 """
@@ -26,6 +26,7 @@ from crowdzoo.training.data.samplers import build_samplers
 from crowdzoo.training.data.selection import select
 from crowdzoo.training.loop import Loop
 from crowdzoo.training.methods import base, consistent_point, find_method
+from crowdzoo.training.methods.consistent_point import compact
 from crowdzoo.training.processes import Processes
 from crowdzoo.training.recipe import load_recipe
 
@@ -108,8 +109,9 @@ def time_shares(loop, device):
 
     parts = [
         ("crops", CropSampler, "draw"),
-        ("crops", base, "recolour"),
+        ("crops", base.Step, "spoiled"),
         ("matching", consistent_point, "match"),
+        ("matching", compact, "match_greedily"),
     ]
     with ExitStack() as patches:
         for part, owner, name in parts:

@@ -52,7 +52,12 @@ class Odds:
 def takes_turns(data: DataSettings) -> bool:
     """Whether every image comes once in each pass, as in the papers."""
     shares = (data.drawn_share, data.clutter_share, data.empty_share, data.sparse_share)
-    return not (any(shares) or data.sets or data.favour_crowds or data.favour_errors)
+    return not (
+        any(shares)
+        or any(own.share for own in data.sets.values())
+        or data.favour_crowds
+        or data.favour_errors
+    )
 
 
 def _weights(people: NDArray[np.int64], groups: NDArray[np.str_], data: DataSettings) -> NDArray[np.float64]:
