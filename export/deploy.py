@@ -97,6 +97,9 @@ class _Exporter:
             graph = onnx.load(self._file, load_external_data=False)
         else:
             graph = self._reduced(form.precision)
+            has_scan = any(node.op_type == "Loop" for node in graph.graph.node)
+            mixes = form.precision == "int8" and "bf16" in config.precisions and not has_scan
+            config = replace(config, int8_with_bf16=mixes)
             figures = checks.check_drift(self._exact, self._write(graph, config), self._pictures)
             self._say(f"{form.precision}: {checks.describe_drift(figures)}")
             config = replace(config, precision_check=config.precision_check | {form.precision: figures})

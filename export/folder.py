@@ -64,7 +64,12 @@ def add_int8(model: StoredModel, checked: StoredModel) -> Path:
     file = checked.require_onnx("int8").replace(folder / INT8_FILE)
     drift = config.precision_check | {"int8": checked.config.precision_check["int8"]}
     allowed = tuple(dict.fromkeys((*config.precisions, "int8")))
-    _write_config(folder, replace(config, precisions=allowed, precision_check=drift))
+    _write_config(
+        folder,
+        replace(
+            config, precisions=allowed, precision_check=drift, int8_with_bf16=checked.config.int8_with_bf16
+        ),
+    )
     return file
 
 

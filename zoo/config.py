@@ -49,6 +49,8 @@ class ModelConfig:
     decoding: Decoding = field(default_factory=Decoding)
     precisions: tuple[Precision, ...] = ("fp32", "bf16", "fp16")
     """Those that `auto` may choose."""
+    int8_with_bf16: bool = False
+    """In int8, the layers that stay in floating point may run in bf16."""
     precision_check: dict[str, Any] = field(default_factory=dict)
     description: str = ""
     terms: str = ""

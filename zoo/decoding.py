@@ -15,6 +15,8 @@ class Repeats:
     radius: float = 9.0
     """In pixels. With sizes, this is the least."""
     radius_in_heads: float = 0.0
+    reaches: tuple[int, ...] = ()
+    """In cells, rising: the further squares in which a large head looks for a surer point."""
     sharpness: float = 40.0
     """Being surer is a soft step, so that runtimes agree on near ties."""
 

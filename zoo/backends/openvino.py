@@ -56,8 +56,8 @@ def open_model(model: StoredModel, device: str, precision: str) -> OpenVinoBacke
     if chosen in reduced and any(node.get_type_name() == "Loop" for node in graph.get_ops()):
         # OpenVINO would narrow a scan's state along with everything else.
         chosen = choose_precision(model, precision, ["int8", "fp32"], "For a network with a scan, OpenVINO")
-        reduced = []
-    return OpenVinoBackend(graph, file, chosen, chosen if chosen in reduced else "fp32")
+    arithmetic = "bf16" if chosen == "int8" and model.config.int8_with_bf16 else chosen
+    return OpenVinoBackend(graph, file, chosen, arithmetic if arithmetic in reduced else "fp32")
 
 
 def read_metadata(file: Path) -> dict[str, str]:
