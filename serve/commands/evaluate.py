@@ -49,9 +49,9 @@ def evaluate(
         bundled = [entry.name for entry in list_models() if entry.status == "bundled"]
         if scale is not None or model in (None, *bundled) or not find_model(model).folder:
             raise CrowdzooError("--record needs a --model of your own, as a folder, at the model's own scale")
-    counter = load(model, backend=backend, device=device, precision=precision)
     dataset = find_dataset(data, nobody=no_people)
     chosen, samples = evaluation.evaluation_split(dataset, split)
+    counter = load(model, backend=backend, device=device, precision=precision)
     which = f"{chosen} images" if dataset.has_splits else "images"
     say("\n".join([*dataset.describe(), f"Scoring {counter!r} on {len(samples)} {which}."]))
     scored = evaluation.evaluate(counter, samples, scale=scale, progress=True)

@@ -1,6 +1,7 @@
 """Find the images, labels and splits in a folder, as downloaded or as a user laid it out."""
 
-from collections import defaultdict
+import functools
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,11 +12,13 @@ from crowdzoo.images import is_image_file
 from crowdzoo.sources import walk_files
 from crowdzoo.training.data import labels
 from crowdzoo.training.data.corpus import read_set
-from crowdzoo.training.data.marks import LabelError, Mark, Reading
+from crowdzoo.training.data.marks import LabelError, LabelFile
 from crowdzoo.training.data.pairing import ImageIndex, closeness
 from crowdzoo.training.data.placing import Placed, place
+from crowdzoo.training.data.reading import People, Reading, listing
 from crowdzoo.training.data.sample import Sample
 from crowdzoo.training.data.splits import SPLITS, Split, split_by_folder, split_named, splits_by_list
+from crowdzoo.training.data.yolo import find_classes
 
 
 @dataclass(frozen=True)
@@ -66,13 +69,11 @@ def find_dataset(root: Path, *, nobody: bool = False) -> Dataset:
         return Dataset(root, samples)
 
     found, strays = _pair(root, label_files, index)
-    readings = _readings(root, found)
-    samples = [_label(s, found[s.image], readings) if s.image in found else s for s in samples]
+    readings = _readings(found)
+    people = {image: _people(image, entries, readings) for image, entries in found.items()}
+    samples = [_label(s, people[s.image], found[s.image][0]) if s.image in found else s for s in samples]
     notes = [f"labels: {kind}, read as {reading}" for kind, reading in readings.items()]
-    left_out = {s.image: len(found[s.image][0].marks) - len(s.heads) for s in samples if s.image in found}
-    if total := sum(left_out.values()):
-        worst = max(left_out, key=left_out.__getitem__)
-        notes.append(f"{total} shapes of another name or kind are not counted, {left_out[worst]} in {worst}")
+    notes += _not_counted(found, people)
     if strays:
         notes.append(f"{len(strays)} labels match no image here, such as {strays[0]}")
     return Dataset(root, samples, notes)
@@ -99,8 +100,9 @@ def _pair(
     """Each image's nearest labels, and the labels that have no image."""
     found: dict[Path, list[Placed]] = defaultdict(list)
     strays = []
+    classes = functools.cache(functools.partial(find_classes, root=root))
     for path in label_files:
-        file = labels.read_label_file(path, named_after_image=bool(index.named_like(path)))
+        file = labels.read_label_file(path, named_after_image=bool(index.named_like(path)), classes=classes)
         if file is None:
             strays += [str(path)] if path.suffix.lower() in (".mat", ".npy") else []
             continue
@@ -119,23 +121,59 @@ def _pair(
     return found, strays
 
 
-def _readings(root: Path, found: dict[Path, list[Placed]]) -> dict[str, Reading]:
+def _readings(found: dict[Path, list[Placed]]) -> dict[str, Reading]:
     """One for each format, since each tool has names of its own."""
-    marks: dict[str, list[Mark]] = defaultdict(list)
+    by_format: dict[str, list[Placed]] = defaultdict(list)
     for entries in found.values():
         for entry in entries:
-            marks[entry.file.format] += entry.marks
-    try:
-        return {kind: Reading.choose(own) for kind, own in marks.items()}
-    except LabelError as error:
-        raise CrowdzooError(f"{root}: {error}") from error
+            by_format[entry.file.format].append(entry)
+    readings = {}
+    for kind, entries in by_format.items():
+        marks = [mark for entry in entries for mark in entry.marks]
+        try:
+            readings[kind] = Reading.choose(marks, {name for entry in entries for name in entry.file.classes})
+        except LabelError as error:
+            raise CrowdzooError(f"{next(e.file.path for e in entries if e.marks)}: {error}") from error
+    return readings
 
 
-def _label(sample: Sample, entries: list[Placed], readings: dict[str, Reading]) -> Sample:
-    points, *others = (readings[entry.file.format].heads(entry.marks) for entry in entries)
-    for entry, theirs in zip(entries[1:], others, strict=True):
-        if theirs.shape != points.shape or not np.allclose(np.sort(theirs, 0), np.sort(points, 0), atol=1.5):
+def _people(image: Path, entries: list[Placed], readings: dict[str, Reading]) -> People:
+    people, *others = (readings[entry.file.format].read(entry.marks) for entry in entries)
+    for entry, other in zip(entries[1:], others, strict=True):
+        ours, theirs = np.sort(people.points, 0), np.sort(other.points, 0)
+        if theirs.shape != ours.shape or not np.allclose(theirs, ours, atol=1.5):
             files = f"{entries[0].file.path} and {entry.file.path}"
-            raise CrowdzooError(f"{files} label {sample.image} differently. Remove one.")
-    sizes = readings[entries[0].file.format].sizes(entries[0].marks)
-    return replace(sample, points=points, sizes=sizes, apply_exif=entries[0].apply_exif)
+            raise CrowdzooError(f"{files} label {image} differently. Remove one.")
+    return people
+
+
+def _label(sample: Sample, people: People, entry: Placed) -> Sample:
+    return replace(
+        sample, points=people.points, sizes=people.sizes, ignored=people.ignored, apply_exif=entry.apply_exif
+    )
+
+
+def _not_counted(found: dict[Path, list[Placed]], people: dict[Path, People]) -> list[str]:
+    """Notes on the shapes that gave no head. If none gave one, the labels were not understood."""
+    files: dict[Path, LabelFile] = {entries[0].file.path: entries[0].file for entries in found.values()}
+    peopled = {found[image][0].file.path for image, own in people.items() if len(own.points)}
+    if not peopled and (marked := [entries[0] for entries in found.values() if entries[0].marks]):
+        names = listing(sorted({repr(mark.label) for entry in marked for mark in entry.marks}))
+        raise CrowdzooError(
+            f"{marked[0].file.path}: the labels mark nobody, as no shape named {names} is a person. "
+            "Name people 'head' or 'person'. For images of nobody, use --no-people."
+        )
+    notes = []
+    if left_out := Counter(mark.label or "no name" for own in people.values() for mark in own.left_out):
+        worst = max(people, key=lambda image: len(people[image].left_out))
+        names = listing([f"{name} ({count:,})" for name, count in left_out.most_common()])
+        notes.append(
+            f"{left_out.total():,} shapes are not counted, being no person or a second mark on one: {names}; "
+            f"{len(people[worst].left_out)} are in {worst}"
+        )
+    if regions := [len(own.ignored) for own in people.values() if len(own.ignored)]:
+        notes.append(f"{sum(regions):,} crowds or ignored regions in {len(regions):,} images are not counted")
+    if empty := [file for path, file in files.items() if path not in peopled]:
+        largest = max(empty, key=lambda file: len(file.images))
+        notes.append(f"{len(empty):,} label files mark nobody, such as {largest.path}")
+    return notes

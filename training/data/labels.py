@@ -1,61 +1,104 @@
 """Recognise and read one label file, whatever saved it."""
 
-import csv
 import json
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
-from zipfile import BadZipFile
 
 import numpy as np
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.training.data import tables, tools
+from crowdzoo.training.data import tables, tools, via, yolo
 from crowdzoo.training.data.marks import ImageLabels, LabelError, LabelFile, Mark
 
 SUFFIXES = (".json", ".xml", ".csv", ".tsv", ".txt", ".mat", ".npy", ".npz")
 MAX_FILE_BYTES = 2**30
 
 _POINT_ARRAYS = ("annPoints", "loc", "points", "location")
+_MAX_COORDINATE = 1e7
+_MAX_CAUSE = 400  # characters: a cause may quote the file
+
+FindClasses = Callable[[Path], yolo.Classes]
 
 
-def read_label_file(path: Path, *, named_after_image: bool = True) -> LabelFile | None:
+def read_label_file(
+    path: Path, *, named_after_image: bool = True, classes: FindClasses = lambda folder: yolo.Classes()
+) -> LabelFile | None:
     """None for a file that is not named after an image and turns out to hold something else."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise LabelError(f"over the limit of {MAX_FILE_BYTES // 2**30} GiB")
-        found = _read(path, named_after_image)
-        if found is None and named_after_image:
+        with np.errstate(all="ignore"):  # what overflows is refused below
+            file = _read(path, named_after_image, classes)
+        if file is None and named_after_image:
             raise LabelError("not a label format that crowdzoo knows")
-        for image in found[1] if found else []:
-            _check(image.marks)
-    except UnicodeDecodeError as error:
-        raise CrowdzooError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
-    except KeyError as error:
-        raise CrowdzooError(f"{path}: the field {error} is missing") from error
-    except OSError as error:
-        raise CrowdzooError(f"{path}: {error.strerror or error}") from error
-    except LabelError as error:
-        raise CrowdzooError(f"{path}: {error}") from error
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        SyntaxError,
-        EOFError,
-        csv.Error,
-        BadZipFile,
-    ) as error:
-        raise CrowdzooError(f"{path}: damaged, or not in the expected form ({error})") from error
+        for image in file.images if file else []:
+            _check(image)
+    except Exception as error:  # the readers have no one error type for a damaged file
+        raise CrowdzooError(f"{path}: {' '.join(_cause(error)[:_MAX_CAUSE].split())}") from error
+    return file
+
+
+def _cause(error: Exception) -> str:
+    match error:
+        case LabelError():
+            return str(error)
+        case UnicodeDecodeError():
+            return "not UTF-8 text. Save it as UTF-8."
+        case KeyError():
+            return f"the field {error} is missing"
+        case OSError():
+            return str(error.strerror or error)
+        case RecursionError():
+            return "nested too deeply to be a label file"
+        case OverflowError():
+            return "a number is too large"
+        case MemoryError():
+            return "too large for this machine's memory"
+    return f"damaged, or not in the expected form ({error})"
+
+
+def _read(path: Path, named_after_image: bool, classes: FindClasses) -> LabelFile | None:
+    suffix = path.suffix.lower()
+    if suffix == ".txt" and not named_after_image:
+        return None
+    is_empty = path.stat().st_size == 0
+    if is_empty and not named_after_image:
+        return None
+    if suffix in (".csv", ".tsv", ".txt"):
+        if is_empty:
+            return LabelFile(path, "empty file", [ImageLabels(None, [])])
+        return _read_text(path, named_after_image, classes)
+    if is_empty:
+        raise LabelError(
+            "empty, as a failed export leaves it. For an image of nobody, use an empty .txt file."
+        )
+    found = _read_structured(path, named_after_image)
     return LabelFile(path, *found) if found else None
 
 
-def _read(path: Path, named_after_image: bool) -> tuple[str, list[ImageLabels]] | None:
+def _read_text(path: Path, named_after_image: bool, classes: FindClasses) -> LabelFile | None:
+    text = path.read_text(encoding="utf-8-sig")
+    if via.is_via_3_csv(text):
+        return LabelFile(path, "VIA", via.read_via_3_csv(text))
+    if not named_after_image and not tables.names_images(text):
+        return None
+    if yolo.is_yolo(text):
+        known = classes(path.parent)
+        return LabelFile(path, "YOLO", [yolo.read_yolo(text, known)], list(known.names.values()))
+    images = tables.read_table(text)
+    if any(mark.label.isdigit() for image in images for mark in image.marks):
+        names = classes(path.parent).names
+        for image in images:
+            image.marks[:] = [replace(mark, label=names.get(mark.label, mark.label)) for mark in image.marks]
+    return LabelFile(path, "text" if path.suffix.lower() == ".txt" else "CSV", images)
+
+
+def _read_structured(path: Path, named_after_image: bool) -> tuple[str, list[ImageLabels]] | None:
     suffix = path.suffix.lower()
-    if path.stat().st_size == 0:
-        return ("empty file", [ImageLabels(None, [])]) if named_after_image else None
     if suffix == ".json":
         content = path.read_bytes()
         if content.startswith(b'{"source": '):  # the output of predict --json
@@ -66,33 +109,13 @@ def _read(path: Path, named_after_image: bool) -> tuple[str, list[ImageLabels]] 
         points = document.get("points") if isinstance(document, dict) else document
         return ("JSON", [_from_array(points)]) if named_after_image and points is not None else None
     if suffix == ".xml":
-        root = ElementTree.parse(path).getroot()
-        return ("CVAT", tools.read_cvat(root)) if root.tag == "annotations" else None
-    if suffix in (".csv", ".tsv", ".txt"):
-        if suffix == ".txt" and not named_after_image:
-            return None
-        text = path.read_text(encoding="utf-8-sig")
-        if named_after_image or tables.names_images(text):
-            return "text" if suffix == ".txt" else "CSV", _with_class_names(path, tables.read_table(text))
-        return None
+        return tools.read_xml(ElementTree.parse(path).getroot(), named_after_image)
     if not named_after_image:
         return None
     if suffix == ".mat":
         return "MAT", [_from_array(_mat_points(path))]
     arrays = np.load(path, allow_pickle=False)
     return "NumPy", [_from_array(arrays if isinstance(arrays, np.ndarray) else _the_points(dict(arrays)))]
-
-
-def _with_class_names(path: Path, images: list[ImageLabels]) -> list[ImageLabels]:
-    """YOLO numbers its classes, and names them in classes.txt."""
-    file = path.with_name("classes.txt")
-    if not file.is_file():
-        return images
-    names = {str(number): name for number, name in enumerate(file.read_text("utf-8-sig").splitlines())}
-    return [
-        replace(image, marks=[replace(mark, label=names.get(mark.label, mark.label)) for mark in image.marks])
-        for image in images
-    ]
 
 
 def _mat_points(path: Path) -> Any:
@@ -124,9 +147,19 @@ def _from_array(array: Any) -> ImageLabels:
     return ImageLabels(None, [Mark("point", point) for point in points.reshape(-1, 2).tolist()])
 
 
-def _check(marks: list[Mark]) -> None:
-    if any(len(mark.coordinates) != (2 if mark.kind == "point" else 4) for mark in marks):
+def _check(image: ImageLabels) -> None:
+    if not isinstance(image.image, str | None):
+        raise LabelError("an image's name is not text")
+    if not all(1 <= side < _MAX_COORDINATE for side in image.size or ()):
+        raise LabelError("{:g} x {:g} is not the size of an image".format(*image.size or ()))
+    points: list[Any] = []
+    for mark in image.marks:
+        corners = [mark.coordinates] if mark.kind == "point" else [mark.coordinates[:2], mark.coordinates[2:]]
+        points += [*corners, *mark.face, *mark.outline]
+    if any(len(point) != 2 for point in points):
         raise LabelError("a point does not have exactly an x and a y")
-    values = np.array([value for mark in marks for value in mark.coordinates])
-    if values.dtype.kind not in "fiu" or not np.isfinite(values).all():
+    values = [value for point in points for value in point]
+    if not all(isinstance(value, int | float) and not math.isnan(value) for value in values):
         raise LabelError("a coordinate is not a number")
+    if any(abs(value) > _MAX_COORDINATE for value in values):
+        raise LabelError("a coordinate is too large for any image")

@@ -1,22 +1,17 @@
-"""What a labelling tool recorded, and how that becomes one point per head."""
+"""What a labelling tool recorded."""
 
-import re
+import cmath
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Points = NDArray[np.float32]
-
-_HEAD = re.compile(r"(^|[^a-z])(heads?|faces?)($|[^a-z])", re.IGNORECASE)
-_PERSON = re.compile(
-    r"person|people|pedestrian|human|body|visitor|spectator|^(adult|child|kid)|^((wo)?m[ae]n|(fe)?male)$",
-    re.IGNORECASE,
-)
-_BODY_ASPECT = 1.5  # height over width: heads are near 1.2, standing people near 2.5
+Corners = Sequence[Sequence[float]]
 
 
 class LabelError(ValueError):
@@ -33,8 +28,23 @@ class Mark:
     kind: Literal["point", "box", "body", "other"]
     coordinates: Sequence[float]
     label: str = ""
-    face: Sequence[Sequence[float]] = ()
+    face: Corners = ()
     """A body's visible nose, eye and ear keypoints."""
+    outline: Corners = ()
+    """The corners of a turned box, or of a point that has a size, starting with the two at its top."""
+    ignored: bool = False
+    """Flagged as a crowd, or as not to be counted."""
+
+    @property
+    def corners(self) -> Corners:
+        left, top, right, bottom = (*self.coordinates[:2], *self.coordinates[-2:])
+        return self.outline or [(left, top), (right, top), (right, bottom), (left, bottom)]
+
+    @property
+    def sides(self) -> tuple[float, float]:
+        """Its own width and height, however it is turned."""
+        first, second, third, _ = self.corners
+        return math.dist(first, second), math.dist(second, third)
 
 
 @dataclass(frozen=True)
@@ -52,87 +62,43 @@ class LabelFile:
     path: Path
     format: str
     images: list[ImageLabels] = field(default_factory=list)
+    classes: Sequence[str] = ()
+    """The names on offer, used or not."""
 
 
-def is_about_people(label: str) -> bool:
-    return bool(_HEAD.search(label) or _PERSON.search(label))
+def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
+    size = float(width or 0), float(height or 0)
+    return size if all(size) else None
 
 
-def bounding_box(
-    corners: Sequence[Sequence[float]], label: str, kind: Literal["box", "other"] = "box"
-) -> Mark:
+def bounding_box(corners: Any, label: str, kind: Literal["box", "body", "other"] = "box") -> Mark:
     xy = np.asarray(corners, float)
-    return Mark(kind, (*xy.min(axis=0), *xy.max(axis=0)), label)
+    return Mark(kind, (*xy.min(axis=0).tolist(), *xy.max(axis=0).tolist()), label)
 
 
-@dataclass(frozen=True)
-class Reading:
-    """Which marks are people. Chosen over a whole dataset, so that an image of one car reads as nobody."""
+def box(left: float, top: float, width: float, height: float, label: str, degrees: float = 0) -> Mark:
+    """Turned clockwise about its centre."""
+    left, top, width, height = map(float, (left, top, width, height))
+    (left, right), (top, bottom) = sorted((left, left + width)), sorted((top, top + height))
+    upright = Mark("box", (left, top, right, bottom), label)
+    if not degrees:
+        return upright
+    centre, turn = complex(left + right, top + bottom) / 2, cmath.rect(1, math.radians(degrees))
+    turned = [centre + turn * (complex(x, y) - centre) for x, y in upright.corners]
+    corners = [(corner.real, corner.imag) for corner in turned]
+    if width > height:  # drawn lying, so the top as drawn is not where a head is
+        return turned_box(corners, label)
+    return replace(bounding_box(corners, label), outline=corners)
 
-    labels: frozenset[str]
-    boxes_are_bodies: bool
-    description: str
 
-    @classmethod
-    def choose(cls, marks: Sequence[Mark]) -> "Reading":
-        usable = [mark for mark in marks if mark.kind != "other"]
-        if marks and not usable:
-            raise LabelError("the labels are all lines or brush strokes. Mark heads with points or boxes.")
-        labels = set(filter(is_about_people, {mark.label for mark in usable}))
-        labels = labels or {mark.label for mark in usable if mark.kind == "point"}
-        if not labels and len(labels := {mark.label for mark in usable}) > 1:
-            raise LabelError(
-                f"cannot tell which of the box labels {sorted(labels)} are people. Name them 'head' or "
-                "'person' (for YOLO, in a classes.txt beside the labels)."
-            )
-        labels.add("")
-        unsure = [m for m in usable if m.label in labels and m.kind == "box" and not _HEAD.search(m.label)]
-        boxes = np.array([mark.coordinates for mark in unsure], float).reshape(-1, 4)
-        sides = np.abs(boxes[:, 2:] - boxes[:, :2]).clip(1e-6)
-        bodies = bool(unsure and np.median(sides[:, 1] / sides[:, 0]) > _BODY_ASPECT)
-        reading = cls(frozenset(labels), bodies, "")
-        people = reading._people(usable)
-        shapes = {
-            "points" if mark.kind == "point" else "whole people" if reading._is_body(mark) else "head boxes"
-            for mark in people
-        }
-        names = ", ".join(sorted({mark.label for mark in people} - {""})[:5])
-        described = " and ".join(sorted(shapes)) or "nobody"
-        return replace(reading, description=f"{described} named {names}" if names else described)
+def turned_box(corners: Corners, label: str) -> Mark:
+    """From four corners in turn. Its highest side is taken for its top."""
+    if len(corners) != 4:
+        raise LabelError(f"a turned box has {len(corners)} corners")
+    first = min(range(4), key=lambda side: corners[side][1] + corners[(side + 1) % 4][1])
+    return replace(bounding_box(corners, label), outline=[*corners[first:], *corners[:first]])
 
-    def heads(self, marks: Sequence[Mark]) -> Points:
-        return np.array([self._head(mark) for mark in self._people(marks)], np.float32).reshape(-1, 2)
 
-    def sizes(self, marks: Sequence[Mark]) -> NDArray[np.float32]:
-        """Each head's diameter, where it has a box of its own. Otherwise 0."""
-        return np.array([self._size(mark) for mark in self._people(marks)], np.float32)
-
-    def __str__(self) -> str:
-        return self.description
-
-    def _people(self, marks: Sequence[Mark]) -> list[Mark]:
-        """Where a person may be marked twice, heads beat bodies and points beat boxes."""
-        people = [mark for mark in marks if mark.label in self.labels and mark.kind != "other"]
-        if heads := set(filter(_HEAD.search, {mark.label for mark in people})):
-            people = [mark for mark in people if mark.label in heads or not mark.label]
-        return [mark for mark in people if mark.kind == "point"] or people
-
-    def _is_body(self, mark: Mark) -> bool:
-        return mark.kind == "body" or (self.boxes_are_bodies and not _HEAD.search(mark.label))
-
-    def _size(self, mark: Mark) -> float:
-        if mark.kind == "point" or self._is_body(mark):
-            return 0.0
-        left, top, right, bottom = mark.coordinates
-        return abs((right - left) * (bottom - top)) ** 0.5
-
-    def _head(self, mark: Mark) -> Sequence[float]:
-        if mark.kind == "point":
-            return mark.coordinates
-        if len(mark.face):
-            return np.mean(mark.face, axis=0)
-        left, top, right, bottom = mark.coordinates
-        if self._is_body(mark):
-            # By width as well, because a box cut off at the waist is short but no narrower.
-            return (left + right) / 2, top + min(0.25 * (right - left), 0.3 * (bottom - top))
-        return (left + right) / 2, (top + bottom) / 2
+def sized_point(x: float, y: float, width: float, height: float, label: str, degrees: float = 0) -> Mark:
+    outline = box(x - width / 2, y - height / 2, width, height, label, degrees).corners
+    return Mark("point", (x, y), label, outline=outline)

@@ -13,16 +13,18 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.images import SUFFIXES
 
 _LABEL_AFFIX = re.compile(r"^gt_|_(ann|gt|points|labels?)$")
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds one to each uploaded file
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio adds one to each uploaded file
 
 
 class ImageIndex:
     def __init__(self, images: Iterable[Path]) -> None:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._by_uploaded_stem: dict[str, list[Path]] = defaultdict(list)
         self._folder_names: set[str] = set()
         self._above_images: set[Path] = set()
         for image in images:
             self._by_stem[_key(image.stem)].append(image)
+            self._by_uploaded_stem[_as_uploaded(image.stem)].append(image)
             self._folder_names.add(image.parent.name)
             self._above_images.update(image.parents)
 
@@ -33,7 +35,7 @@ class ImageIndex:
     def called(self, written_name: str) -> list[Path]:
         """Images for a name in a list or an export. Its folder counts if there is such a folder here."""
         written = PureWindowsPath(written_name)  # it splits at both kinds of slash
-        images, folder = self._named(written.name, _UPLOAD_PREFIX), written.parent.name
+        images, folder = self._named(written.name), written.parent.name
         if folder and folder in self._folder_names:
             return [image for image in images if image.parent.name == folder]
         return images
@@ -57,11 +59,13 @@ class ImageIndex:
             raise CrowdzooError(f"{label_file}: could belong to {nearest[0]} or {nearest[1]}. Rename one.")
         return next(iter(nearest), None)
 
-    def _named(self, name: str, affix: re.Pattern[str]) -> list[Path]:
+    def _named(self, name: str, affix: re.Pattern[str] | None = None) -> list[Path]:
         name = _key(name)
         suffix = Path(name).suffix if Path(name).suffix in SUFFIXES else ""
         stem = name.removesuffix(suffix)
-        images = self._by_stem.get(stem) or self._by_stem.get(affix.sub("", stem), [])
+        images = self._by_stem.get(stem) or self._by_stem.get(affix.sub("", stem) if affix else stem, [])
+        if not images and (prefix := _UPLOAD_PREFIX.match(stem)):
+            images = self._by_uploaded_stem.get(_as_uploaded(stem[prefix.end() :]), [])
         return [image for image in images if image.suffix.lower() == suffix] or images
 
 
@@ -73,6 +77,11 @@ def closeness(label_file: Path, image: Path) -> tuple[int, bool, int]:
 
 def _key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def _as_uploaded(stem: str) -> str:
+    """Label Studio stores "my photo (1)" as "my_photo_1", and drops the accents of a Mac's file names."""
+    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFD", _key(stem)).lstrip().replace(" ", "_"))
 
 
 def _shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:

@@ -62,5 +62,11 @@ def _same_shape(size: Size, other: tuple[float, float]) -> bool:
 
 
 def _scaled(mark: Mark, factor: Size) -> Mark:
-    coordinates, face = (np.reshape(values, (-1, 2)) * factor for values in (mark.coordinates, mark.face))
-    return replace(mark, coordinates=coordinates.ravel().tolist(), face=face.tolist())
+    if (factor == 1).all():
+        return mark
+    coordinates, face, outline = (
+        np.reshape(values, (-1, 2)) * factor for values in (mark.coordinates, mark.face, mark.outline)
+    )
+    return replace(
+        mark, coordinates=coordinates.ravel().tolist(), face=face.tolist(), outline=outline.tolist()
+    )

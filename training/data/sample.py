@@ -33,6 +33,8 @@ class Sample:
     """A rough count, where the labels are not whole."""
     least_scale: float = 0.0
     """Shrunk further, its labelled heads would vanish."""
+    training_only: bool = False
+    """Labelled well enough to learn from, but not to be scored against."""
 
     @property
     def heads(self) -> Points:
@@ -42,7 +44,19 @@ class Sample:
 
     @property
     def can_be_scored(self) -> bool:
-        return self.points is not None and not len(self.ignored)
+        return self.points is not None and not self.training_only
+
+    def to_score(self, predicted: Points) -> Points:
+        """Without those in ignored boxes, except for the nearest one to each head that is labelled there."""
+        if not len(self.ignored):
+            return predicted
+        from scipy.optimize import linear_sum_assignment
+        from scipy.spatial.distance import cdist
+
+        kept, heads = ~self._is_ignored(predicted), self.heads[self._is_ignored(self.heads)]
+        inside = np.flatnonzero(~kept)
+        kept[inside[linear_sum_assignment(cdist(heads, predicted[inside]))[1]]] = True
+        return predicted[kept]
 
     def open(self) -> Picture:
         content = self.read() if self._archive else self.image
@@ -58,6 +72,10 @@ class Sample:
         return (
             self._archive.getinfo(self.image.name).file_size if self._archive else self.image.stat().st_size
         )
+
+    def _is_ignored(self, points: Points) -> NDArray[np.bool_]:
+        inside = (points[:, None] >= self.ignored[:, :2]) & (points[:, None] <= self.ignored[:, 2:])
+        return inside.all(axis=2).any(axis=1)
 
     @property
     def _archive(self) -> zipfile.ZipFile | None:
