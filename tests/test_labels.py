@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import numpy as np
@@ -6,6 +5,7 @@ import pytest
 import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
+from label_files import HEADS, coco, folder_with, heads_in, labelme, studio_point
 from PIL import Image
 
 from crowdzoo import CrowdzooError
@@ -17,46 +17,6 @@ OUR_OUTPUTS = {
     "counts.csv": "source,width,height,count\na.jpg,200,100,2\n",
     "out.json": '{"source": "a"}\n' * 2,
 }
-HEADS = [[10.5, 20.0], [150.0, 40.25]]
-
-
-def folder_with(root, files, images=("a.jpg",), size=(200, 100)):
-    for name in images:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", size).save(root / name)
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        text = content if isinstance(content, str | bytes) else json.dumps(content)
-        (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return root
-
-
-def heads_in(root):
-    samples = find_dataset(root).samples
-    return {
-        s.image.relative_to(root).as_posix(): None
-        if s.points is None
-        else s.points.astype(float).round(2).tolist()
-        for s in samples
-    }
-
-
-def labelme(*shapes, image="a.jpg", size=(200, 100)):
-    listed = [{"label": label, "shape_type": kind, "points": points} for label, kind, points in shapes]
-    return {"shapes": listed, "imagePath": image, "imageWidth": size[0], "imageHeight": size[1]}
-
-
-def coco(category, *annotations):
-    return {
-        "images": [{"id": 1, "file_name": "a.jpg", "width": 200, "height": 100}],
-        "categories": [{"id": 1} | category, {"id": 2, "name": "car"}],
-        "annotations": [{"image_id": 1, "category_id": 1} | annotation for annotation in annotations],
-    }
-
-
-def studio_point(x, y):
-    value = {"x": x / 2, "y": y, "width": 0.3, "keypointlabels": ["Head"]}
-    return {"original_width": 200, "original_height": 100, "type": "keypointlabels", "value": value}
 
 
 @pytest.mark.parametrize(
