@@ -135,6 +135,7 @@ def test_an_upload_that_fits_two_images_is_refused(tmp_path):
         ({"a.json": labelme(("head", "point", [[10**400, 1]]))}, "too large"),
         ({"a.json": labelme(("head", "rectangle", [[1, 1], [1e308, 1e308]]))}, "too large"),
         ({"a.json": labelme(("head", "point", [[1, 1]]), size=(1e-300, 1e-300))}, "not the size"),
+        ({"x.csv": via_3_csv()}, "no table of regions"),
         ({"a.json": ""}, "failed export"),
         ({"a.csv": 'x,y,note\n1,2,"two\nlines"\n3,oops,\n'}, "line 4: y is 'oops'"),
         ({"x.json": via_3(([12, 5, 5], 0))}, "12 is not the number of a shape"),

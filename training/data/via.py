@@ -59,8 +59,8 @@ def read_via_3_csv(text: str) -> list[ImageLabels]:
     marks: dict[str, list[Mark]] = defaultdict(list)
     rows = split_rows(text, _is_header_3)
     start = next((index for index, (_, cells) in enumerate(rows) if _is_header_3(cells)), None)
-    if start is None:
-        return []
+    if start is None or start == len(rows) - 1:
+        raise LabelError("has VIA's header, but no table of regions under it")
     header = rows[start][1]
     columns = [re.sub(r"\W+", "_", cell.rpartition("=")[2].strip().lower()) for cell in header]
     for line, cells in rows[start + 1 :]:
