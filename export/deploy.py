@@ -19,7 +19,7 @@ from crowdzoo.export.checks import CountedPictures
 from crowdzoo.export.folder import add_int8, complete_folder, write_checked_onnx
 from crowdzoo.export.graph import fix_shape, with_config
 from crowdzoo.export.quantize import calibrate, quantize
-from crowdzoo.files import create_new
+from crowdzoo.files import create_new, write_atomically
 from crowdzoo.model import Model
 from crowdzoo.stored import StoredModel
 
@@ -120,9 +120,8 @@ class _Exporter:
             graph.require_onnx(config.export.precision).read_bytes(),
             probe(self._exact.backend, config),
         )
-        (file := self._file.with_suffix(".engine")).write_bytes(
-            tensorrt.build_engine(content, config, answer, card)
-        )
+        file = self._file.with_suffix(".engine")
+        write_atomically(file, tensorrt.build_engine(content, config, answer, card))
         header = tensorrt.read_header(file)
         if card and (header.gpu or card.capability in _RTX_CAPABILITIES):
             tensorrt.open_engine(file, card)
@@ -147,7 +146,7 @@ class _Exporter:
 
     def _write(self, graph: onnx.ModelProto, config: ModelConfig) -> StoredModel:
         file = self._file.with_name(f"{config.export.precision}.onnx")
-        file.write_bytes(with_config(graph, config))
+        write_atomically(file, with_config(graph, config))
         return StoredModel.from_onnx(file, config)
 
 

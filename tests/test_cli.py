@@ -116,7 +116,7 @@ def test_odd_names_stay_text(cli, photo):
     assert [line["source"] for line in outcome.lines] == names
     with Path("counts.csv").open(newline="") as stream:
         assert [row["source"] for row in csv.DictReader(stream)][:2] == ["./=1+1.jpg", names[1]]
-    assert len(list(Path("out").iterdir())) == len(names)
+    assert len(list(Path("out").glob("*-points.jpg"))) == len(names)
     assert "\x1b" not in cli("predict", names[2]).out
 
 

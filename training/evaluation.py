@@ -1,6 +1,5 @@
 """Score a model on labelled images, through the same predictor that users call."""
 
-import csv
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -8,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.files import create_new
+from crowdzoo.files import create_new, write_new
 from crowdzoo.images import Picture
 from crowdzoo.model import Model
 from crowdzoo.progress import progress_bar
 from crowdzoo.result import Result
-from crowdzoo.sinks import as_spreadsheet_text
+from crowdzoo.sinks import csv_line
 from crowdzoo.training.data.dataset import Dataset, find_dataset
 from crowdzoo.training.data.sample import Sample
 from crowdzoo.training.data.splits import Split
@@ -39,13 +38,12 @@ class Evaluation:
 
     def save(self, folder: Path) -> tuple[Path, Path]:
         """Write the per-image table and the predicted-against-true plot, under names not yet taken."""
-        table, plot = create_new(folder, "per-image", ".csv"), create_new(folder, "counts", ".png")
-        with table.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
-            rows = csv.writer(stream)
-            rows.writerow(["source", "true_count", "count", "error", *(f"matched_{r}" for r in RADII)])
-            for s in self.scores:
-                counts = (s.true_count, s.count, s.count - s.true_count, *s.matched.values())
-                rows.writerow([as_spreadsheet_text(s.source), *counts])
+        lines = [csv_line(["source", "true_count", "count", "error", *(f"matched_{r}" for r in RADII)])]
+        for s in self.scores:
+            counts = (s.true_count, s.count, s.count - s.true_count, *s.matched.values())
+            lines.append(csv_line([s.source, *counts]))
+        table = write_new(folder, "per-image", ".csv", b"".join(lines))
+        plot = create_new(folder, "counts", ".png")
         self._plot(plot)
         return table, plot
 
