@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -27,7 +28,7 @@ BUNDLED = [entry.name for entry in catalogue.list_models() if entry.status == "b
 
 
 @contextmanager
-def serving(folder, *options):
+def serving(folder, *options, stop=signal.SIGTERM):
     environment = os.environ | {"TMPDIR": str(folder), "no_proxy": "127.0.0.1"}
     command = [sys.executable, "-m", "crowdzoo", "serve", "--port", "0", *map(str, options)]
     with (
@@ -42,8 +43,8 @@ def serving(folder, *options):
             with httpx.Client(base_url=address[1], trust_env=False, timeout=60) as client:
                 yield client
         finally:
-            process.terminate()
-    assert not list(folder.glob("crowdzoo-uploads-*"))
+            process.send_signal(stop)
+    assert process.returncode == 0 and not list(folder.glob("crowdzoo-uploads-*"))
     assert "Traceback" not in log.read_text() and "hunter2" not in log.read_text(), log.read_text()
 
 
@@ -176,15 +177,28 @@ def test_visitors_reach_no_server_file_and_no_address(client, gate, photo):
 
 
 def test_a_token_guards_everything_but_health(tmp_path):
-    with serving(tmp_path, "--token", "abc123", "--model", catalogue.DEFAULT_MODEL) as client:
+    with serving(tmp_path, "--token", "ab+c/d==", "--model", catalogue.DEFAULT_MODEL) as client:
         assert client.get("/health").is_success
-        for path in ("/", "/metrics", "/config", "/v1/models", "/?token=abc12"):
+        for path in ("/", "/metrics", "/config", "/v1/models", "/?token=ab+c/d="):
             assert client.get(path).status_code == 401
-        assert client.get("/v1/models", headers={"Authorization": "Bearer abc123"}).is_success
+        assert client.get("/v1/models", headers={"Authorization": "Bearer ab+c/d=="}).is_success
         assert (
-            client.get("/?token=abc123", follow_redirects=True).is_success
+            client.get("/?token=ab+c/d==", follow_redirects=True).is_success
             and client.get("/metrics").is_success
         )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGHUP")
+def test_uploads_outlive_neither_a_closed_terminal_nor_a_restart(tmp_path, photo):
+    killed = "import os; from crowdzoo.serve.web.uploads import uploads_folder as folder\n"
+    killed += "with folder() as files: (files / 'left.jpg').touch(); os._exit(9)"
+    subprocess.run([sys.executable, "-c", killed], env=os.environ | {"TMPDIR": str(tmp_path)})
+    (left,) = tmp_path.rglob("left.jpg")
+    with serving(tmp_path, "--model", "consistent-point-nano", stop=signal.SIGHUP) as client:
+        assert not left.exists()
+        (path,) = client.post("/gradio_api/upload", files={"files": ("a.jpg", photo.read_bytes())}).json()
+        assert client.get(f"/gradio_api/file={path}").content == photo.read_bytes()
+    assert not Path(path).exists()
 
 
 @pytest.fixture(scope="module")

@@ -82,7 +82,8 @@ class Guard:
             )
         if not self._token or request.scope["path"] == "/health":
             return None
-        if request.scope["path"] == "/" and self._is_token(request.query_params.get("token")):
+        linked = request.query_params.get("token", "").replace(" ", "+")  # in a query, + reads as a space
+        if request.scope["path"] == "/" and self._is_token(linked):
             response = RedirectResponse("./", 303)
             response.set_cookie(_COOKIE, self._token, httponly=True, samesite="lax")
             return response
@@ -137,9 +138,11 @@ class Guard:
         return table
 
     def _is_upload(self, path: str) -> bool:
+        """By its text first. Windows sends its user's login to any host whose share it is asked about."""
         return (
             "\0" not in path
-            and Path(path).is_absolute()
+            and Path(path).is_relative_to(self._uploads)
+            and ".." not in Path(path).parts
             and Path(path).resolve().is_relative_to(self._uploads)
         )
 

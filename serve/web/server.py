@@ -5,11 +5,7 @@ import re
 import secrets
 import signal
 import socket
-import tempfile
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from types import FrameType
@@ -22,9 +18,7 @@ from crowdzoo import CrowdzooError
 from crowdzoo.serve.web.api import add_api
 from crowdzoo.serve.web.guard import Guard, is_loopback
 from crowdzoo.serve.web.service import Service
-
-_KEPT_SECONDS = 1800
-_SWEEP_SECONDS = 60
+from crowdzoo.serve.web.uploads import uploads_folder
 
 
 def run_server(
@@ -50,21 +44,27 @@ def run_server(
         raise CrowdzooError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port."
         ) from error
-    with listener, _uploads_folder() as uploads, service.watching():
+    with listener, uploads_folder() as uploads, service.watching():
         app = _build_app(service, queue, uploads)
         guarded = Guard(
             app, token=token, local_only=not (token or public), upload_bytes=upload_bytes, uploads=uploads
         )
+        settings = uvicorn.Config(guarded, log_level="warning", timeout_graceful_shutdown=2, ws="none")
+        server = _Server(settings)
+        server.heed_signals()
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
         say(f"Open {address}?token={made_up or 'TOKEN'}" if token else f"Open {address}")
-        # uvicorn raises the signal again when it has stopped, and the uploads must be deleted before the end.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        settings = uvicorn.Config(guarded, log_level="warning", timeout_graceful_shutdown=2, ws="none")
-        with suppress(KeyboardInterrupt):
-            _Server(settings).run([listener])
+        server.run([listener])
 
 
 class _Server(uvicorn.Server):
+    def heed_signals(self) -> None:
+        """For good: uvicorn raises a signal again once it has stopped, before the uploads are deleted."""
+        for number in signal.Signals:
+            is_hangup = number.name == "SIGHUP" and signal.getsignal(number) != signal.SIG_IGN  # nohup
+            if is_hangup or number in uvicorn.server.HANDLED_SIGNALS:
+                signal.signal(number, self.handle_exit)
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if not self.should_exit:  # a second Ctrl-C would cut the brief shutdown short, with a traceback
             super().handle_exit(sig, frame)
@@ -79,23 +79,3 @@ def _build_app(service: Service, queue: int, uploads: Path) -> ASGIApp:
     add_api(app, service, queue)
     mount_demo(app, service, uploads)
     return app
-
-
-@contextmanager
-def _uploads_folder() -> Iterator[Path]:
-    """The demo's uploads and results, private to this user, and deleted when old and at the end."""
-    stopping = threading.Event()
-
-    def sweep(folder: Path) -> None:
-        while not stopping.wait(_SWEEP_SECONDS):
-            for path in sorted(folder.rglob("*"), reverse=True):
-                with suppress(OSError):
-                    if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
-                        path.rmdir() if path.is_dir() else path.unlink()
-
-    with tempfile.TemporaryDirectory(prefix="crowdzoo-uploads-", ignore_cleanup_errors=True) as name:
-        threading.Thread(target=sweep, args=(Path(name),), daemon=True).start()
-        try:
-            yield Path(name).resolve()
-        finally:
-            stopping.set()

@@ -2,6 +2,7 @@
 
 import functools
 import html
+import logging
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -182,8 +183,10 @@ def in_plain_words(work: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return work(*arguments)
         except CrowdzooError as error:
-            raise gr.Error(
-                html.escape(f"{error}."), title="That could not be counted", print_exception=False
-            ) from None
+            reason = str(error)
+        except OSError as error:
+            logging.getLogger(__name__).error("%s", error)
+            reason = f"The server could not store it: {error.strerror}"
+        raise gr.Error(html.escape(f"{reason}."), title="That could not be counted", print_exception=False)
 
     return run
