@@ -1,6 +1,7 @@
 """Push models to the Hugging Face Hub."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, errors
 
@@ -12,25 +13,51 @@ from crowdzoo.stored import CARD_FILE, MODEL_FILES, StoredModel
 
 
 def check_destination(repository: str, *, public: bool = False) -> None:
-    """Refuse a missing or wrong token, and a repository whose visibility is not the one asked for."""
+    """Refuse a token that may not write there, and a repository whose visibility is not the one asked for."""
     if repository.count("/") != 1 or repository.startswith("hf:"):
         raise CrowdzooError(f"Write the repository as OWNER/REPO, not {repository}")
     api = hub.client()
     with hub.naming_failures(f"Could not push to {repository}"):
         user = api.whoami()
+        namespace = repository.partition("/")[0].lower()
+        obstacle = _obstacle(user, namespace)
         try:
             is_public = not api.model_info(repository).private
         except errors.RepositoryNotFoundError:
-            names = [user["name"], *(group["name"] for group in user.get("orgs", ()))]
-            if repository.partition("/")[0].lower() not in map(str.lower, names):
-                raise CrowdzooError(
-                    f"Cannot create {repository}: your token is for {', '.join(names)}"
-                ) from None
+            if obstacle:
+                raise CrowdzooError(f"Cannot create {repository}: {obstacle}") from None
             return
+        if obstacle or namespace != user["name"].lower():  # rights may be given for one repository
+            api.auth_check(repository, write=True)
     if is_public and not public:
         raise CrowdzooError(f"{repository} is public. Add --public to push to it, or choose another name.")
     if public and not is_public:
         raise CrowdzooError(f"{repository} is private. Make it public in its settings, or drop --public.")
+
+
+def _obstacle(user: dict[str, Any], namespace: str) -> str | None:
+    """Why the token cannot create a repository there. The Hub has no way to ask that without creating one."""
+    roles = {user["name"]: "write"} | {
+        group["name"]: group.get("roleInOrg") for group in user.get("orgs", ())
+    }
+    name = next((name for name in roles if name.lower() == namespace), None)
+    if name is None:
+        return f"your token is for {', '.join(roles)}"
+    if roles[name] == "read":
+        return f"you may only read in {name}"
+    token = user.get("auth", {}).get("accessToken", {})
+    granted = (
+        permission
+        for scope in token.get("fineGrained", {}).get("scoped", ())
+        if scope["entity"].get("name") == name
+        for permission in scope["permissions"]
+    )
+    may_write = any(
+        permission.startswith("repo.") and permission.endswith(".write") for permission in granted
+    )
+    if token.get("role") == "read" or (token.get("role") == "fineGrained" and not may_write):
+        return f"your token is read-only for {name}. Log in with one that may write there"
+    return None
 
 
 def push(model: StoredModel, repository: str, *, public: bool = False) -> str:

@@ -16,6 +16,7 @@ class StandInHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories, self.large_files, self.downloads, self.agents = {}, {}, [], set()
+        self.user, self.may_write = {"name": "owner"}, True
         self.cut = self.refuse_commits = False
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -28,6 +29,7 @@ class Handler(BaseHTTPRequestHandler):
         (r"/api/whoami-v2", "whoami"),
         (r"/api/validate-yaml", "validate"),
         (r"/api/repos/create", "create"),
+        (r"/api/models/(\w+/[\w-]+)/auth-check/write", "check"),
         (r"/api/models/(\w+/[\w-]+)/preupload/main", "preupload"),
         (r"/api/models/(\w+/[\w-]+)/commit/main", "commit"),
         (r"/api/models/(\w+/[\w-]+)(?:/revision/main)?", "info"),
@@ -59,7 +61,10 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(content[: len(content) // 2] if cut else content)
 
     def whoami(self):
-        self.answer({"name": "owner"})
+        self.answer(self.server.user)
+
+    def check(self, name):
+        self.answer({}, 200 if self.server.may_write else 403)
 
     def validate(self):
         import yaml

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import huggingface_hub
@@ -11,6 +12,7 @@ from stand_in_hub import TOKEN, StandInHub
 
 import crowdzoo
 from crowdzoo.catalogue import find_model, install_folder
+from crowdzoo.export.publish import check_destination
 
 SMALL = "consistent-point-small"
 
@@ -112,6 +114,35 @@ def test_failures_name_their_cause(hub, cli, monkeypatch, token, command, messag
     done = cli(*command)
     assert (done.status, done.out) == (1, "") and message in done.err and "hf_wrong" not in done.err
     assert list(hub.repositories) == ["owner/mine"]
+
+
+def fine_grained(name, *permissions):
+    scope = {"entity": {"name": name}, "permissions": ["repo.content.read", *permissions]}
+    return {"role": "fineGrained", "fineGrained": {"scoped": [scope]}}
+
+
+@pytest.mark.parametrize(
+    ("token", "repository", "may_write", "message"),
+    [
+        ({"role": "read"}, "owner/new", False, "read-only for owner"),
+        ({"role": "read"}, "owner/old", False, "refused your token"),
+        (fine_grained("owner", "discussion.write"), "owner/new", False, "read-only for owner"),
+        (fine_grained("owner", "repo.write"), "Team/new", False, "read-only for Team"),
+        ({"role": "write"}, "library/new", False, "you may only read in library"),
+        ({"role": "write"}, "stranger/old", False, "refused your token"),
+        ({"role": "write"}, "team/new", True, None),
+        (fine_grained("Team", "repo.write"), "team/new", True, None),
+        (fine_grained("owner/old", "repo.write"), "owner/old", True, None),
+    ],
+)
+def test_the_check_before_training_wants_a_token_that_may_write(hub, token, repository, may_write, message):
+    groups = [{"name": "Team", "roleInOrg": "write"}, {"name": "library", "roleInOrg": "read"}]
+    hub.user, hub.may_write = {"name": "owner", "orgs": groups, "auth": {"accessToken": token}}, may_write
+    for name in ("owner/old", "stranger/old"):
+        hub.repositories[name] = {"private": True, "commits": {"0" * 40: {}}}
+    with pytest.raises(crowdzoo.CrowdzooError, match=message) if message else nullcontext():
+        check_destination(repository)
+    assert len(hub.repositories) == 2
 
 
 def test_a_download_cut_halfway_is_never_used(hub, cli, model, photo):
