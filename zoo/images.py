@@ -2,19 +2,23 @@
 
 import io
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
+from crowdzoo.chunks import mapped, png_chunks
+from crowdzoo.damage import check_whole
 from crowdzoo.errors import ImageError, TooLargeError
-from crowdzoo.rgb import JPEG_SCALES, JPEG_START, Pixels, quick_jpeg, to_rgb
+from crowdzoo.jpeg import JPEG_SCALES, JPEG_START, quick_jpeg, watched_jpeg
+from crowdzoo.rgb import Pixels, is_narrow_deep_colour, to_rgb, with_low_bytes
 from crowdzoo.video.addresses import Feed, is_video_file, redacted
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -32,13 +36,27 @@ SUFFIXES = frozenset(
         *("ppm", "pgm", "jp2", "avif", "heic", "heif", "hif"),
     )
 )
+_RAW_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in (
+        *("3fr", "arw", "cr2", "cr3", "crw", "dcr", "dng", "erf", "fff", "gpr", "iiq", "kdc", "mef", "mos"),
+        *("mrw", "nef", "nrw", "orf", "pef", "raf", "rw2", "rwl", "sr2", "srf", "srw", "x3f"),
+    )
+)
+_RAW = "a camera's RAW file, or another that begins with a small preview. Export it as a JPEG"
+_VIDEO_START = re.compile(  # MP4 and QuickTime, Matroska, AVI, MPEG-PS, FLV, and TS
+    rb"(?s).{4}(ftyp(iso|mp4|qt|M4V|3g|avc1|XAVC|MSNV|f4v|dash)|moov|mdat|wide\0)|\x1aE\xdf\xa3|RIFF.{4}AVI "
+    rb"|\0\0\x01\xba|FLV\x01|(.{4})?G[\0-\x1f@-_][\0-\x1f].{185}((.{4})?G.{187}){4}"
+)
 _HELD_FILE_BYTES = 2**26  # a larger file is read again for its pixels, not kept in memory
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 if Image.MAX_IMAGE_PIXELS is not None:  # its default refuses the photos of a 200-megapixel phone
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+# Editors store profiles and histories of more than its default of a megabyte.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**24)
 
-_UPRIGHT = {
+UPRIGHT = {
     2: lambda a: a[:, ::-1],
     3: lambda a: a[::-1, ::-1],
     4: lambda a: a[::-1],
@@ -77,7 +95,9 @@ class Picture:
                 with self._opened() as opened:
                     self.width, self.height = opened.size
                     _check_size(*opened.size)
-                    self._orientation = _orientation(opened) if apply_exif else 1
+                    if _is_preview(opened):
+                        raise _RefusedError(_RAW)
+                    self._orientation = _orientation(opened, self._content) if apply_exif else 1
         if self.is_turned:
             self.width, self.height = self.height, self.width
 
@@ -102,9 +122,23 @@ class Picture:
             stored_size = size[::-1] if self.is_turned else size
             pixels = quick_jpeg(self._content, stored_size) if scale in JPEG_SCALES else None
             if pixels is None:
-                with self._opened() as image:
-                    pixels = to_rgb(image, stored_size, may_draft=image is not self._content)
-        return _UPRIGHT[self._orientation](pixels) if self._orientation in _UPRIGHT else pixels
+                pixels = self._decoded(stored_size)
+        return UPRIGHT[self._orientation](pixels) if self._orientation in UPRIGHT else pixels
+
+    def _decoded(self, size: tuple[int, int]) -> Pixels:
+        if not isinstance(self._content, bytes | Path):
+            with self._opened() as image:
+                return to_rgb(image, size, may_draft=False)
+        with mapped(self._content) as content:
+            if content[:2] == JPEG_START:
+                with watched_jpeg(content[:]) as stream:
+                    return to_rgb(_open(stream), size, may_draft=True)
+            with self._opened() as image:
+                check_whole(image, content)
+                if image.format in ("PNG", "TIFF") and is_narrow_deep_colour(image):
+                    with self._opened() as again:
+                        return to_rgb(with_low_bytes(image, again), size, may_draft=False)
+                return to_rgb(image, size, may_draft=True)
 
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
@@ -143,13 +177,29 @@ def is_image_file(path: Path) -> bool:
     if path.suffix.lower() in SUFFIXES:
         return True
     try:
-        if not path.is_file():  # opening a pipe would wait for ever
+        if path.suffix.lower() in _RAW_SUFFIXES or not path.is_file():  # opening a pipe would wait for ever
             return False
         with path.open("rb") as stream:
-            _open(stream)
+            return not _is_preview(_open(stream))
     except Exception:
         return False
-    return True
+
+
+def is_video(path: Path) -> bool:
+    """Like `is_image_file`."""
+    if is_video_file(path):
+        return True
+    try:
+        if path.suffix.lower() in SUFFIXES or not path.is_file():
+            return False
+        with path.open("rb") as stream:
+            return starts_as_video(stream.read(1024))
+    except OSError:
+        return False
+
+
+def starts_as_video(start: bytes) -> bool:
+    return bool(_VIDEO_START.match(start))
 
 
 class _RefusedError(Exception):
@@ -167,20 +217,23 @@ def _open(stream: BinaryIO) -> Image.Image:
 def _read(path: Path) -> bytes | Path:
     if path.is_dir():
         raise _RefusedError("is a folder; use stream() to count the images in it")
-    if is_video_file(path):
+    if is_video(path):
         raise _RefusedError("is a video; use stream() to count its frames")
     size = path.stat().st_size
     if not path.is_file():
         raise _RefusedError("not a regular file")
+    if path.suffix.lower() in _RAW_SUFFIXES:
+        raise _RefusedError(_RAW)
     if size == 0:
         raise _RefusedError("the file is empty")
     if size > MAX_FILE_BYTES:
         raise _OverLimitError(f"over the limit of {MAX_FILE_BYTES // 2**30} GiB")
-    if size > _HELD_FILE_BYTES:
-        return path.absolute()
-    content = path.read_bytes()
-    # A broken copy can end in zeros, which the JPEG decoder would take for picture data.
-    return content.rstrip(b"\0") if content.startswith(JPEG_START) else content
+    return path.absolute() if size > _HELD_FILE_BYTES else path.read_bytes()
+
+
+def _is_preview(image: Any) -> bool:
+    """Most RAW files are TIFFs whose first picture is marked as a reduced copy."""
+    return image.format == "TIFF" and bool(image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
 
 
 def _check_size(width: int, height: int, note: str = "") -> None:
@@ -206,11 +259,30 @@ def _checked_array(array: np.ndarray) -> Pixels:
     return to_rgb(image, (width, height), may_draft=False)
 
 
-def _orientation(image: Image.Image) -> int:
+def _orientation(image: Image.Image, content: object) -> int:
     if image.format == "TIFF":  # Pillow turns these itself
         return 1
-    # The base method, because PNG's own decodes the whole image to look for a misplaced tag.
+    if image.format == "PNG" and "exif" not in image.info:
+        _read_late_metadata(image, content)
+    # The base method, because PNG's own always decodes the whole image.
     try:
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, struct.error):  # viewers show such a photo as it is stored
         return 1
+
+
+def _read_late_metadata(image: Image.Image, content: object) -> None:
+    """In a PNG it may follow the pixels, where Pillow finds it only by decoding them."""
+    if not isinstance(content, bytes | Path):
+        image.load()
+        return
+    with mapped(content) as data:
+        for kind, start, end in png_chunks(data):
+            if kind == b"eXIf":
+                image.info["exif"] = data[start:end]
+                return
+            if kind.endswith(b"Xt") and data[start:end].partition(b"\0")[0].decode("latin-1") in (
+                {"Raw profile type exif", "XML:com.adobe.xmp"} - image.info.keys()
+            ):
+                image.load()
+                return
