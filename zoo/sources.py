@@ -1,6 +1,5 @@
 """Files, folders, globs and addresses, expanded into the things to count."""
 
-import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from crowdzoo.errors import ImageError
-from crowdzoo.images import SUFFIXES, ImageInput, Picture, is_image_file
+from crowdzoo.folders import countable, matches, walk_files
+from crowdzoo.images import SUFFIXES, ImageInput, Picture, is_video
 from crowdzoo.video.addresses import (
     RECORDING_SUFFIXES,
     Camera,
     is_camera,
-    is_video_file,
     is_web_address,
     named_camera,
     redacted,
@@ -53,7 +52,7 @@ def pictures_of(sources: Sources, every: int, on_camera: Callable[[Camera], obje
 
 def is_stream(source: Source) -> bool:
     """Whether it is a file or an HTTP address that is opened as video."""
-    return isinstance(source, str) and (is_video_file(source) or is_web_address(source))
+    return isinstance(source, str) and (is_web_address(source) or is_video(Path(source)))
 
 
 def may_be_camera(source: Source) -> bool:
@@ -71,23 +70,6 @@ def name_of(source: Source) -> str:
     return getattr(source, "source", None) or redacted(str(source))
 
 
-def natural_order(name: str | Path) -> list[tuple[str, int]]:
-    """A sort key that puts IMG_2 before IMG_10."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(name).casefold())]
-
-
-def walk_files(folder: str) -> Iterator[str | ImageError]:
-    """Every file below a folder, except hidden ones. A linked folder is entered once."""
-    unreadable: list[OSError] = []
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=unreadable.append, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        fresh = (name for name in _visible(folders) if os.path.realpath(Path(parent, name)) not in seen)
-        folders[:] = fresh
-        yield from (os.path.join(parent, name) for name in _visible(files))  # noqa: PTH118 (keeps it as typed)
-    yield from (ImageError(error.filename, str(error.strerror)) for error in unreadable)
-
-
 def _opened(source: Source, every: int) -> Iterable[Source]:
     if isinstance(source, np.ndarray):
         return [source.copy()]  # its owner may refill it
@@ -98,10 +80,6 @@ def _opened(source: Source, every: int) -> Iterable[Source]:
     if is_web_address(source):
         return recordings.read_address(source, every, may_be_camera=may_be_camera(source))
     return recordings.read_file(source, every)
-
-
-def _visible(names: list[str]) -> list[str]:
-    return sorted((name for name in names if not name.startswith(".")), key=lambda n: (natural_order(n), n))
 
 
 def _expand_path(text: str) -> Iterator[str | ImageError]:
@@ -115,21 +93,8 @@ def _expand_path(text: str) -> Iterator[str | ImageError]:
         yield ImageError(redacted(text), "an address must start with rtsp://, rtmp://, http:// or https://")
         return
     elif not os.path.lexists(text) and re.search(r"[*?[]", text):
-        candidates, nothing = _matches(text), "no images match"
+        candidates, nothing = matches(text), "no images match"
     else:
         yield text
         return
-    found = False
-    for candidate in candidates:
-        if isinstance(candidate, ImageError) or is_video_file(candidate) or is_image_file(Path(candidate)):
-            found = True
-            yield candidate
-    if not found:
-        yield ImageError(text, nothing)
-
-
-def _matches(pattern: str) -> Iterator[str | ImageError]:
-    paths: dict[str | ImageError, None] = {}  # `**` matches a folder and also what is in it
-    for match in sorted(glob.glob(pattern, recursive=True), key=natural_order):  # noqa: PTH207
-        paths.update(dict.fromkeys(walk_files(match) if Path(match).is_dir() else [match]))
-    return iter(paths)
+    yield from list(countable(candidates)) or [ImageError(text, nothing)]
