@@ -75,10 +75,10 @@ def _opened(source: Source, every: int) -> Iterable[Source]:
         return [source.copy()]  # its owner may refill it
     if not isinstance(source, str) or not is_stream(source):
         return [source]
-    from crowdzoo.video import recordings
+    from crowdzoo.video import recordings, web
 
     if is_web_address(source):
-        return recordings.read_address(source, every, may_be_camera=may_be_camera(source))
+        return web.read_address(source, every, may_be_camera=may_be_camera(source))
     return recordings.read_file(source, every)
 
 

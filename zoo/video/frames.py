@@ -1,37 +1,44 @@
 """Open video with PyAV, and present its frames as pictures."""
 
+import errno
 import sys
 import warnings
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
 import av
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 
 from crowdzoo.errors import ImageError
-from crowdzoo.images import Picture, Pixels
+from crowdzoo.images import UPRIGHT, Picture, Pixels
+from crowdzoo.video import network
 from crowdzoo.video.addresses import Feed, split_login
+from crowdzoo.video.decoder import Decoder as Decoder
 
 MAX_FRAME_PIXELS = 8192 * 4352
 # Playlists are left out: a file must not make FFmpeg read other files or addresses.
 _FILE_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dhav,h264,hevc,mjpeg,jpeg_pipe"
-_NETWORK = {
-    "protocol_whitelist": "http,https,rtsp,rtsps,rtmp,rtmps,rtp,srtp,tcp,tls,udp,crypto,httpproxy",
-    "rtsp_transport": "tcp",  # UDP drops packets, which smears the picture
-    "live_start_index": "-1",  # HLS: the newest segment
-    "analyzeduration": "500000",
-}
-# Each kind of address reads only some of those.
+# Each format reads only some of the options.
 warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
-_OPEN_SECONDS = 8.0
 READ_SECONDS = 3.0
-_LONGEST_TAINT = 300  # frames; some streams refresh gradually, and never send a key frame
+LOGIN_REFUSED = "the user name or password was refused"
+NO_ANSWER = "no answer in time"
+UNKNOWN_FORMAT = "not a video in a supported format, or damaged"
+UNDECODABLE = "it has no video that can be decoded, or its frames are larger than 8K"
+_UNTRUSTED = (
+    "no secure connection could be made. If its certificate is self-signed, put that in SSL_CERT_FILE, "
+    f"or name the host in {network.UNVERIFIED_HOSTS}"
+)
+_MOST_STRETCH = 4.0  # a pixel's shape beyond this is a mistake in the header
 
 
 class Frame(Picture):
-    """It stays in the decoder's format until its pixels are asked for, so a dropped frame costs nothing."""
+    """A frame as a player shows it: upright, with square pixels.
+
+    It stays in the decoder's format until its pixels are asked for, so a dropped frame costs nothing.
+    """
 
     feed: Feed
     frame: int
@@ -41,70 +48,58 @@ class Frame(Picture):
         self, decoded: av.VideoFrame, feed: Feed, index: int, time: float, clock: datetime | None = None
     ) -> None:
         self.source, self.feed, self.frame, self.time, self.clock = feed.source, feed, index, time, clock
-        self._decoded, self._turns = decoded, round(decoded.rotation / 90) % 4
-        self.width, self.height = (decoded.width, decoded.height)[:: -1 if self.is_turned else 1]
+        self._decoded, self._orientation = decoded, _orientation(decoded)
+        self.width, self.height = _shown_size(decoded)[:: -1 if self.is_turned else 1]
         self._last: tuple[float, Pixels] | None = None
-
-    @property
-    def is_turned(self) -> bool:
-        return bool(self._turns % 2)
 
     def pixels(self, scale: float = 1.0) -> Pixels:
         if (last := self._last) and last[0] == scale:
             return last[1]
         width, height = self.checked_size_at(scale)[:: -1 if self.is_turned else 1]
-        method = "AREA" if scale < 1 else "BICUBIC"
+        method = (
+            "AREA"
+            if width <= self._decoded.width and height <= self._decoded.height and scale < 1
+            else "BICUBIC"
+        )
         converted = av.video.reformatter.VideoReformatter().reformat(
             self._decoded, width, height, "rgb24", interpolation=method, threads=1
         )
-        pixels: Any = np.rot90(converted.to_ndarray(), self._turns)
+        pixels: Any = UPRIGHT.get(self._orientation, np.asarray)(converted.to_ndarray())
         self._last = scale, pixels
         return pixels
 
 
-class Decoder:
-    """Gives None for each frame that is damaged or is built on a damaged one.
+def open_video(
+    address: str,
+    name: str,
+    *,
+    is_file: bool = False,
+    part: tuple[int, int] | None = None,
+    read_seconds: float = READ_SECONDS,
+    as_jpegs: bool = False,
+) -> Any:
+    """FFmpeg's errors quote the address, so only their cause is passed on, under `name`.
 
-    FFmpeg paints over damage, and the smear would be counted as if it were the scene.
+    `part` is a range of a file's bytes. `as_jpegs` picks the JPEGs out of whatever an address sends.
     """
-
-    def __init__(self) -> None:
-        self._has_begun, self._tainted = False, 0
-
-    def decode(self, packet: Any) -> Iterator[av.VideoFrame | None]:
-        try:
-            frames = packet.decode()
-        except av.InvalidDataError:
-            if self._has_begun:  # a recording or a stream may start between key frames
-                self._tainted = _LONGEST_TAINT
-                yield None
-            return
-        for frame in frames:
-            self._has_begun = True
-            if frame.is_corrupt:
-                self._tainted = _LONGEST_TAINT
-            else:
-                self._tainted = 0 if frame.key_frame else max(0, self._tainted - 1)
-            yield None if self._tainted else frame
-
-
-def open_video(address: str, name: str, *, is_file: bool = False, read_seconds: float = READ_SECONDS) -> Any:
-    """FFmpeg's errors quote the address, so only their cause is passed on, under `name`."""
     try:
         if is_file:
-            options = {"protocol_whitelist": "file", "format_whitelist": _FILE_FORMATS}
-            container = av.open(f"file:{address}", container_options=options)
+            options = {"protocol_whitelist": "file,subfile", "format_whitelist": _FILE_FORMATS}
+            within = "subfile,,start,{},end,{},,:".format(*part) if part else ""
+            container = av.open(f"{within}file:{address}", container_options=options | network.FOLLOW_PIDS)
         elif "://" in address:
-            seconds = (_OPEN_SECONDS, read_seconds)
-            container = av.open(_escaped(address), container_options=_NETWORK, timeout=seconds)
+            container = network.open_address(escaped(address), read_seconds, as_jpegs=as_jpegs)
         else:
             container = _open_webcam(address)
     except IndexError:  # Windows lists fewer webcams
         reason = "no such camera"
     except ValueError:
-        reason = "not a video in a supported format, or damaged"
+        reason = UNKNOWN_FORMAT
+    except av.error.PatchWelcomeError:
+        reason = UNDECODABLE
     except av.FFmpegError as error:
-        reason = cause(error)
+        is_untrusted = error.errno == errno.EIO and network.is_secure(address.lower())
+        reason = _UNTRUSTED if is_untrusted else cause(error)
     else:
         stream: Any = container.streams.best("video")
         if stream is not None and stream.codec_context is not None:
@@ -112,7 +107,7 @@ def open_video(address: str, name: str, *, is_file: bool = False, read_seconds: 
             if stream.codec_context.width * stream.codec_context.height <= MAX_FRAME_PIXELS:
                 return container
         container.close()
-        reason = "it has no video that can be decoded, or its frames are larger than 8K"
+        reason = UNDECODABLE
     raise ImageError(name, reason)
 
 
@@ -124,10 +119,29 @@ def is_still(container: Any) -> bool:
 def cause(error: Exception) -> str:
     """Never the error's whole text, which may quote an address with its password."""
     if isinstance(error, av.error.ExitError):
-        return "no answer in time"
+        return NO_ANSWER
     if isinstance(error, av.error.HTTPUnauthorizedError):
-        return "the user name or password was refused"
+        return LOGIN_REFUSED
     return getattr(error, "strerror", None) or type(error).__name__
+
+
+def _orientation(frame: av.VideoFrame) -> int:
+    """Its display matrix, as an EXIF orientation. `frame.rotation` takes a mirror for a half turn."""
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # `frame.side_data` would keep the frame alive
+    if matrix is None:
+        return 1
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+    if abs(a) >= abs(b):
+        return ((1, 4), (2, 3))[a < 0][d < 0]
+    return ((5, 8), (6, 7))[c < 0][b < 0]
+
+
+def _shown_size(frame: av.VideoFrame) -> tuple[int, int]:
+    """One side is stretched, so that no detail is lost."""
+    shape = frame.opaque
+    if not isinstance(shape, float) or not 1 / _MOST_STRETCH <= shape <= _MOST_STRETCH:
+        shape = 1.0
+    return round(frame.width * max(shape, 1)), round(frame.height / min(shape, 1))
 
 
 def _open_webcam(address: str) -> Any:
@@ -141,7 +155,7 @@ def _open_webcam(address: str) -> Any:
     return av.open(f"/dev/video{address}" if address.isdigit() else address, format="v4l2")
 
 
-def _escaped(address: str) -> str:
+def escaped(address: str) -> str:
     """FFmpeg wants a lower-case scheme, and would take a password's #, ? or / for the end of the host."""
     scheme, login, rest = split_login(address)
     return scheme.lower() + (login and quote(login[:-1], safe=":%") + "@") + rest
