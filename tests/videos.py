@@ -1,5 +1,6 @@
 """Drawn videos, and a camera that sends them over HTTP."""
 
+import base64
 import io
 import threading
 import time
@@ -13,16 +14,32 @@ from PIL import Image
 
 from crowdzoo.scenes import draw_scene
 
+_NOISE = np.random.default_rng(0)
+
 
 @cache
 def crowd(people, width=256, height=192):
     return np.asarray(draw_scene(people, width, height, seed=people)[0])
 
 
-def noisy(pixels):
-    return (
-        (pixels + np.random.default_rng().normal(0, 3, (*pixels.shape[:2], 1))).clip(0, 255).astype(np.uint8)
-    )
+def noisy(pixels, levels=3):
+    noise = _NOISE.normal(0, levels, (*pixels.shape[:2], 1))
+    return (pixels + noise).clip(0, 255).astype(np.uint8)
+
+
+def jpeg_of(pixels):
+    Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+    return jpeg.getvalue()
+
+
+def until(items, wanted, seconds=60):
+    deadline, seen = time.monotonic() + seconds, []
+    for item in items:
+        seen.append(item)
+        if wanted(item):
+            return seen
+        assert time.monotonic() < deadline, seen[-3:]
+    raise AssertionError("the stream ended")
 
 
 def write_video(path, pictures, times=None, *, codec="libx264", rotation=0, **options):
@@ -48,7 +65,10 @@ def read_video(path):
 
 
 class WebCamera(ThreadingHTTPServer):
-    """MJPEG of `picture()` at /live, where None drops the connection. Also serves `files` and takes POSTs."""
+    """MJPEG of `picture()` at /live, where None drops the connection and bytes are sent as they are.
+
+    It also serves `files`, and takes POSTs. `statuses` and `post_statuses` are the next requests' answers.
+    """
 
     daemon_threads = True
 
@@ -56,7 +76,9 @@ class WebCamera(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.picture, self.files, self.posts, self.refusals = lambda: noisy(crowd(12)), {}, [], 0
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self.statuses, self.post_statuses, self.login, self.logins = iter(()), iter(()), None, []
+        self.pause, self.start = 0.04, 0
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def handle_error(self, request, address):
         """Readers hang up whenever they like."""
@@ -64,25 +86,36 @@ class WebCamera(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if (content := self.server.files.get(self.path)) is not None:
-            self.begin(200, **({} if self.path == "/unsized" else {"Content_Length": len(content)}))
+        if login := base64.b64decode(self.headers.get("Authorization", "")[len("Basic ") :]).decode():
+            self.server.logins.append(login)
+        if self.server.login not in (None, login):
+            self.begin(401, WWW_Authenticate='Basic realm="camera"')
+        elif (status := next(self.server.statuses, 200)) != 200:
+            self.begin(status)
+        elif (content := self.server.files.get(self.path)) is not None:
+            self.begin(
+                200, **({} if self.path in ("/unsized", "/snapshot") else {"Content_Length": len(content)})
+            )
             self.wfile.write(content)
         elif self.path.startswith("/live") and self.server.picture() is not None:
             self.begin(200, Content_Type="multipart/x-mixed-replace;boundary=frame")
+            start = self.server.start
             while (pixels := self.server.picture()) is not None:
-                Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=90)
-                head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {jpeg.tell()}\r\n\r\n"
-                self.wfile.write(head.encode() + jpeg.getvalue() + b"\r\n")
-                time.sleep(0.04)
+                jpeg = pixels if isinstance(pixels, bytes) else jpeg_of(pixels)
+                head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
+                self.wfile.write((head.encode() + jpeg + b"\r\n")[start:])
+                start = 0
+                time.sleep(self.server.pause)
         else:
             self.begin(404)
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.refusals -= 1
-        if self.server.refusals < 0:
+        status = next(self.server.post_statuses, 200 if self.server.refusals < 0 else 500)
+        if status == 200:
             self.server.posts.append(body)
-        self.begin(200 if self.server.refusals < 0 else 500)
+        self.begin(status)
 
     def begin(self, status, **headers):
         self.send_response(status)

@@ -1,11 +1,15 @@
-"""Which sources are video, and what they may be called in output."""
+"""Which sources are video, and which are cameras."""
 
 import os
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from crowdzoo.errors import CrowdzooError
+from crowdzoo.video.logins import split_login as split_login
+from crowdzoo.video.names import redacted as redacted
 
 RECORDING_SUFFIXES = frozenset((".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".mxf"))
 _STREAM_SUFFIXES = frozenset(  # cameras send these live, too
@@ -17,11 +21,6 @@ _STREAM_SUFFIXES = frozenset(  # cameras send these live, too
 )
 FROZEN_AFTER = 6.0  # seconds
 
-_SECRET_SETTING = re.compile(
-    r"(?i)((?:pass|ps?wd?|token|key|auth|secret|sig|credential)[\w-]*=).*?(?=&|_channel=|_stream=|$)"
-)
-_HOST = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[\w:]+\])(?::\d+)?(?:/|$)"
-
 
 @dataclass(frozen=True)
 class Camera:
@@ -29,7 +28,7 @@ class Camera:
 
     address: str = field(repr=False)
     name: str = ""
-    """What results and zone files call it. By default, the address without its secrets."""
+    """What results and zone files call it. By default, the parts of the address that hold no secret."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "address", str(self.address).strip())
@@ -66,31 +65,16 @@ def is_video_file(path: str | Path) -> bool:
 
 def named_camera(text: str) -> Camera | None:
     """From NAME=ADDRESS."""
-    named = re.fullmatch(r"([^=:]+)=(.+)", text)
+    named = re.fullmatch(r"([^=:?]+)=(.+)", text)
     if named and not os.path.lexists(text) and (is_camera(named[2]) or is_web_address(named[2])):
         return Camera(named[2], named[1].strip())
     return None
 
 
-def split_login(text: str) -> tuple[str, str, str]:
-    """An address's scheme, its user:password@, and the rest. Mistyped addresses are split too.
-
-    People type passwords unescaped, so the login runs to the first @ before a host, or else to the last.
-    """
-    scheme = re.match(r"(?i)(.*?[a-z]{2}(:/+|//))?", text)
-    assert scheme
-    rest = text[scheme.end() :]
-    has_login = re.match(r"[^/@]*@|[^/@]*:.*@" if scheme[0] else r"[^/\\@:]{2,}:[^\\]*@", rest)
-    if not has_login or re.match(_HOST, rest):
-        return scheme[0], "", rest
-    before_host = re.search(f"@(?={_HOST})", rest)
-    end = before_host.end() if before_host else rest.rfind("@") + 1
-    return scheme[0], rest[:end], rest[end:]
-
-
-def redacted(text: str) -> str:
-    """An address without its login and secret settings. A file's name is left alone."""
-    if not re.search(r"[:?]|//", text) or os.path.lexists(text):
-        return text
-    scheme, _, rest = split_login(text)
-    return scheme + _SECRET_SETTING.sub(r"\1***", rest)
+def refuse_namesakes(cameras: Iterable[Camera]) -> None:
+    """Zones, alerts and logs know a camera by its name alone."""
+    for name, times in Counter(camera.name for camera in cameras).items():
+        if times > 1:
+            raise CrowdzooError(
+                f"{times} cameras have the same name, {name}. Give each its own: NAME=ADDRESS"
+            )
