@@ -43,10 +43,7 @@ def test_neighbouring_zones_share_out_every_point(top, bottom):
 
 @pytest.mark.parametrize("name", ["consistent-point-nano", "tmtb-nano"])
 def test_a_photos_zones(cli, photo, name):
-    zones = [
-        {"name": "=left", "polygon": LEFT, "area": 4, "limit": 2},
-        {"name": "elsewhere", "source": "other*"},
-    ]
+    zones = [{"name": "=left", "polygon": LEFT, "area": 4, "limit": 2}]
     outputs = ["--json", "--csv", "t.csv", "--save", "out"]
     done = cli("predict", photo, "--model", name, "--zones", save({"zones": zones}), *outputs)
     (line,) = done.lines
@@ -57,7 +54,7 @@ def test_a_photos_zones(cli, photo, name):
     )
     assert line["alerts"] == [{"zone": "=left", "event": "raised", "count": count, "limit": 2}]
     (row,) = csv.DictReader(Path("t.csv").read_text().splitlines())
-    assert row["zone =left count"] == str(count) and "No source here matches the zones for other*" in done.err
+    assert row["zone =left count"] == str(count)
     assert crowdzoo.load(name).predict(photo, zones="zones.json").zones[0].count == count
 
 
@@ -65,10 +62,10 @@ def test_every_way_to_write_a_zone_gives_the_same_one(cli):
     wanted = [Zone("gate", LEFT, "cam*", 2.5, 40)]
     pixels, figures = [[0, 0], [320, 0], [320, 360], [0, 360]], {"area": 2.5, "limit": 40, "source": "cam*"}
     shape = {
-        "label": "gate",
+        "label": " gate\u00a0",
         "shape_type": "rectangle",
         "points": pixels[::2],
-        "description": "Area: 2.5, limit=40 source=cam*",
+        "description": "Area: 2.5\u00a0limit=40, source=cam*",
     }
     head = {"label": "head", "shape_type": "point", "points": [[3, 4]]}
     assert (
@@ -92,8 +89,12 @@ def test_every_way_to_write_a_zone_gives_the_same_one(cli):
         ([{"name": "a", "area": 0}], "positive"),
         ([{"name": "a"}, {"name": "a"}], "Two zones"),
         (
-            [{"name": "a", "source": "rtsp://admin:secret@cam/1"}],
-            "No zone applies: they are for rtsp://cam/1",
+            [{"name": "all"}, {"name": "a", "source": "rtsp://admin:secret@cam/1"}],
+            "'a' is for rtsp://cam/1, which matches none of the sources",
+        ),
+        (
+            [{"name": "a", "polygon": [[0, "9"], [9, 0], [9, 9]], "size": [9, 9]}],
+            'two numbers without quotes, not [0, "9"]',
         ),
         ([], "at least one zone"),
         ("a", "is not a labelme file"),
@@ -114,6 +115,12 @@ def test_a_mistyped_description_is_refused(cli, description):
     }
     with pytest.raises(crowdzoo.CrowdzooError, match=r"description|must be"):
         read_zones(save({"shapes": [shape], "imageWidth": 640, "imageHeight": 360}))
+
+
+@pytest.mark.parametrize("name", ["gone.json", "."])
+def test_a_zone_file_that_cannot_be_read_is_a_plain_error(model, photo, name):
+    with pytest.raises(crowdzoo.CrowdzooError, match=f"Cannot read the zone file .*{name.strip('.')}"):
+        model.predict(photo, zones=photo.parent / name)
 
 
 def alerts_for(counts, limit):

@@ -5,8 +5,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.records import read_record
-from crowdzoo.video.addresses import redacted
+from crowdzoo.video.logins import split_login
+from crowdzoo.video.names import redacted
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 2**26  # a labelme file may hold its picture
@@ -29,7 +30,7 @@ class Zone:
     name: str
     polygon: tuple[tuple[float, float], ...] = _WHOLE
     """Corners as shares of the picture's width and height."""
-    source: str = "*"
+    source: str = field(default="*", repr=False)  # it may be an address with its password
     area: float | None = None
     """Square metres."""
     limit: int | None = None
@@ -50,9 +51,10 @@ class Zone:
 
     def applies_to(self, source: str) -> bool:
         """By the source's whole name or its file name, either of which may be a pattern with * and ?."""
-        wanted = redacted(self.source)
+        scheme, _, rest = split_login(self.source)
+        pattern = scheme + rest if "://" in scheme else self.source
         names = (source, os.path.normpath(source), Path(source).name)
-        return any(name == wanted or fnmatch.fnmatchcase(name, wanted) for name in names)
+        return redacted(self.source) in names or any(fnmatch.fnmatchcase(name, pattern) for name in names)
 
     def contains(self, shares: NDArray[np.floating]) -> NDArray[np.bool_]:
         """A point on an edge between two zones is in exactly one of them."""
@@ -72,10 +74,16 @@ def read_zones(zones: ZoneInput) -> list[Zone]:
     if not isinstance(zones, str | os.PathLike):
         return list(zones or ())
     file = Path(zones)
-    if file.stat().st_size > _MOST_BYTES:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(_MOST_BYTES + 1)
+    except OSError as error:
+        name = redacted(os.fspath(zones))
+        raise CrowdzooError(f"Cannot read the zone file {name}: {error.strerror}") from None
+    if len(content) > _MOST_BYTES:
         raise CrowdzooError(f"{file} is over the limit of {_MOST_BYTES // 2**20} MiB for a zone file")
     try:
-        document = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
+        document = json.loads(content, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise CrowdzooError(f"{file} is not a valid JSON zone file: {error}") from error
     try:
@@ -87,14 +95,14 @@ def read_zones(zones: ZoneInput) -> list[Zone]:
     except (ValueError, ZeroDivisionError) as error:
         raise CrowdzooError(f"{file}: {error}") from error
     found = [
-        read_record(Zone, table, f"{file}: zone {table.get('name', n + 1)!r}")
+        read_record(Zone, _tidied(table), f"{file}: zone {table.get('name', n + 1)!r}")
         for n, table in enumerate(tables)
     ]
     if not found or sum(len(zone.polygon) for zone in found) > _MOST_CORNERS:
         raise CrowdzooError(
             f"{file} must have at least one zone, and at most {_MOST_CORNERS:,} corners in all"
         )
-    return [replace(zone, source=redacted(zone.source)) for zone in found]
+    return found
 
 
 def zones_for(zones: Sequence[Zone], source: str) -> list[Zone]:
@@ -103,6 +111,17 @@ def zones_for(zones: Sequence[Zone], source: str) -> list[Zone]:
     if len(set(names)) < len(names):
         raise CrowdzooError(f"Two zones of {source} are called {max(names, key=names.count)!r}. Rename one.")
     return own
+
+
+def refuse_unmatched(zones: Iterable[Zone], sources: Sequence[str]) -> None:
+    """A mistyped source would otherwise mean a limit that nobody watches."""
+    for zone in zones:
+        if not any(map(zone.applies_to, sources)):
+            known = ", ".join(sources[:8]) + (" and more" if sources[8:] else "")
+            raise CrowdzooError(
+                f"The zone {zone.name!r} is for {redacted(zone.source)}, which matches none of the sources "
+                f"({known}). Correct its source, or remove it."
+            )
 
 
 def write_zones(zones: Sequence[Zone]) -> str:
@@ -157,7 +176,7 @@ def _from_description(text: str) -> dict[str, Any]:
         raise ValueError(f"cannot read the description {text!r}. Write it like: area=85 limit=200")
     table = {}
     for key, given in zip(map(str.lower, parts[::2]), parts[1::2], strict=True):
-        value = given.strip(" \t\r\n,;")
+        value = re.sub(r"^[\s,;]+|[\s,;]+$", "", given)
         table[key] = (
             json.loads(value) if key != "source" and re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?", value) else value
         )
@@ -165,10 +184,20 @@ def _from_description(text: str) -> dict[str, Any]:
 
 
 def _as_shares(corners: list[list[float]], size: Sequence[float]) -> list[list[float]]:
+    for pair in (size, *corners):
+        if len(pair) != 2 or not all(type(side) in (int, float) and math.isfinite(side) for side in pair):
+            raise ValueError(f"a corner or a size must be two numbers without quotes, not {json.dumps(pair)}")
     width, height = size
     if all(0 <= x <= 1 and 0 <= y <= 1 for x, y in corners):
         raise ValueError('with a "size", corners are in pixels, and these all lie within one pixel')
     return [[x / width, y / height] for x, y in corners]
+
+
+def _tidied(table: dict[str, Any]) -> dict[str, Any]:
+    """Pasted text brings spaces that nobody sees. Inside a source they may be a file name's own."""
+    name, source = table.get("name"), table.get("source")
+    table = table | ({"name": " ".join(name.split())} if isinstance(name, str) else {})
+    return table | ({"source": source.strip()} if isinstance(source, str) else {})
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -8,8 +8,7 @@ import typer
 
 from crowdzoo.backends import BACKENDS, PRECISIONS
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.serve.terminal import say
-from crowdzoo.zones import Zone, zones_for
+from crowdzoo.zones import Zone, refuse_unmatched, zones_for
 
 if TYPE_CHECKING:
     from crowdzoo import webhook
@@ -49,16 +48,13 @@ FrozenAfter = Annotated[
 
 
 def zones_in_use(zones: list[Zone], sources: Sequence[str], webhook: str | None) -> list[Zone]:
-    """A mistyped source would otherwise mean a limit that nobody watches."""
-    used = {zone for source in sources for zone in zones_for(zones, source)} if zones else set()
-    unused = ", ".join(sorted({zone.source for zone in zones if zone not in used}))
-    if zones and not used:
-        raise CrowdzooError(f"No zone applies: they are for {unused}, not for {(sources or ['these'])[0]}")
-    if unused:
-        say(f"No source here matches the zones for {unused}")
-    if webhook and all(zone.limit is None for zone in used):
+    """Every zone must be for one of the sources, and no source may have two of one name."""
+    refuse_unmatched(zones, sources)
+    for source in sources if zones else ():
+        zones_for(zones, source)
+    if webhook and all(zone.limit is None for zone in zones):
         raise CrowdzooError("--webhook sends alerts, so it needs --zones with a limit")
-    return [zone for zone in zones if zone in used]
+    return zones
 
 
 def open_webhook(address: str | None) -> "webhook.Webhook | None":
