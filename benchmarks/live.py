@@ -95,7 +95,7 @@ def watch(program, minutes, folder):
     started, lags, memory, statuses = time.monotonic(), [], {}, set()
     table, items = (
         CsvSink(folder / "counts.csv", video=True, live=True),
-        model.stream(f"rtsp://127.0.0.1:{port}/camera", wait_for_cameras=True),
+        model.stream(f"rtsp://127.0.0.1:{port}/camera", wait_for_cameras=True, frozen_after=0),
     )
     try:
         with closing(items), closing(PictureSink(folder)) as pictures:

@@ -5,16 +5,20 @@ from typing import Any
 import av
 import numpy as np
 
-_SAMPLE = (160, 90)  # single pixels, not averages, so that a sensor's noise still shows
-_BLANK_LEVELS = 4
-_BLANK_SHARE = 0.97  # the rest may be a clock, or "NO SIGNAL"
+from crowdzoo.video.addresses import FROZEN_AFTER
+from crowdzoo.video.blank import SAMPLE, is_blank
+
 _NOISE_LEVELS = 0.6  # a still picture that is encoded over and over varies by less
 _MOVED_LEVELS = 16
 _MOVED_PIXELS = 3
+_MARGIN_ROWS = 18  # of the sample's 90, at the top and at the bottom: where cameras write the time
+_CLOCK_ROWS = 12
 
 
 class PictureHealth:
     def __init__(self, frozen_after: float) -> None:
+        self.alive = 0.0
+        """The last time at which the picture is known not to have been frozen."""
         self._frozen_after = frozen_after
         self._reformatter = av.video.reformatter.VideoReformatter()
         self._reference: Any = None
@@ -22,19 +26,24 @@ class PictureHealth:
 
     def fault(self, frame: av.VideoFrame, time: float) -> str | None:
         """The outage's status, if this frame is not to be counted."""
-        sample = self._reformatter.reformat(frame, *_SAMPLE, "gray", interpolation="POINT", threads=1)
+        sample = self._reformatter.reformat(frame, *SAMPLE, "gray", interpolation="POINT", threads=1)
         levels = sample.to_ndarray().astype(np.int16)
         if self._reference is None or _differs(levels, self._reference):
             self._reference, self._changed = levels, time
-        if _is_blank(levels):
+        may_be_freezing = self._frozen_after and time - self._changed < FROZEN_AFTER
+        self.alive = self._changed if may_be_freezing else time
+        if is_blank(levels):
             return "blank"
         return "frozen" if 0 < self._frozen_after <= time - self._changed else None
 
 
-def _is_blank(levels: np.ndarray) -> bool:
-    return bool((np.abs(levels - np.median(levels[::4])) <= _BLANK_LEVELS).mean() >= _BLANK_SHARE)
-
-
 def _differs(levels: np.ndarray, reference: np.ndarray) -> bool:
+    """Whether more has changed than a clock, which goes on ticking over a frozen picture."""
     gaps = np.abs(levels - reference)
-    return bool(gaps.mean() > _NOISE_LEVELS or (gaps > _MOVED_LEVELS).sum() >= _MOVED_PIXELS)
+    scene = gaps[_MARGIN_ROWS:-_MARGIN_ROWS]
+    if scene.mean() > _NOISE_LEVELS or (scene > _MOVED_LEVELS).sum() >= _MOVED_PIXELS:
+        return True
+    for margin in (gaps[:_MARGIN_ROWS], gaps[-_MARGIN_ROWS:]):
+        if (margin > _MOVED_LEVELS).any(axis=1).sum() > _CLOCK_ROWS:
+            return True
+    return False
