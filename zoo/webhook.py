@@ -1,21 +1,28 @@
 """POST alerts to an address, beside the counting, so that a slow receiver delays nothing."""
 
 import base64
+import itertools
 import json
 import logging
 import queue
 import re
 import threading
 import urllib.request
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.video.addresses import is_web_address, split_login
+from crowdzoo.standing import StandingAlerts
+from crowdzoo.video.addresses import is_web_address
+from crowdzoo.video.logins import HOST, split_login
+from crowdzoo.video.names import redacted
 
 _PAUSES = (1, 3, 10, 30)  # seconds before each further try
+_AWAY = (None, 408, 429, 502, 503, 504)  # no answer, or one that is not about this alert
 _TIMEOUT = 5.0
 _MOST_WAITING = 10_000
+_log = logging.getLogger(__name__)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -27,62 +34,63 @@ class Webhook:
     def __init__(self, address: str) -> None:
         scheme, login, rest = split_login(address.strip())
         self._address, self._headers = scheme + rest, {"Content-Type": "application/json"}
-        self._host = re.split(r"[/?#]", rest)[0]  # the path is often the secret
-        if not is_web_address(address) or not re.fullmatch(r"([\w.-]+|\[[\w:]+\])(:\d+)?", self._host):
+        if not is_web_address(address) or not re.match(rf"{HOST}([/?#]|$)", rest):
             raise CrowdzooError("The webhook must be an http:// or https:// address")
         if login:
             self._headers["Authorization"] = (
                 f"Basic {base64.b64encode(unquote(login[:-1]).encode()).decode()}"
             )
+        self._host = re.split(r"[/?]", redacted(address).partition("://")[2])[0]
         self._opener = urllib.request.build_opener(_NoRedirects)
+        self.standing = StandingAlerts(self._address)
         self.undelivered = 0
-        self._waiting: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._waiting: queue.Queue[dict[str, Any]] = queue.Queue(_MOST_WAITING)
         self._closing, self._given_up = threading.Event(), False
         self._thread = threading.Thread(target=self._work, name="crowdzoo-webhook", daemon=True)
         self._thread.start()
 
     def write(self, row: dict[str, Any]) -> None:
         """`row` is a result's `to_dict()`."""
+        where = {key: row[key] for key in ("source", "frame", "time", "clock") if key in row}
         for alert in row.get("alerts", ()):
-            if self._waiting.qsize() >= _MOST_WAITING:
-                self._report("too many are waiting")
-            else:
-                self._waiting.put(
-                    {key: row[key] for key in ("source", "frame", "time", "clock") if key in row} | alert
-                )
+            try:
+                self._waiting.put_nowait(where | alert)
+            except queue.Full, queue.ShutDown:
+                self._report("too many are waiting, or the run has ended")
 
     def close(self) -> None:
-        """What is waiting is still sent, unless the receiver fails again."""
+        """What is waiting is still sent, unless the receiver is away."""
         self._closing.set()
-        self._waiting.put(None)
+        self._waiting.shutdown()
         self._thread.join()
 
     def _work(self) -> None:
-        while event := self._waiting.get():
-            failure = "the receiver is down" if self._given_up else self._deliver(event)
-            if failure is not None:
-                self._report(failure)
+        with suppress(queue.ShutDown):
+            while event := self._waiting.get():
+                if failure := "the receiver is away" if self._given_up else self._deliver(event):
+                    self._report(failure)
+                elif "clock" in event:  # a camera's; a file is counted afresh by each run
+                    self.standing.record(event["source"], event["zone"], raised=event["event"] == "raised")
 
     def _deliver(self, event: dict[str, Any]) -> str | None:
-        """Why the last try failed, if all did."""
-        for pause in (0, *_PAUSES):
-            last_try = self._closing.wait(pause)
-            failure = self._post(event)
-            if failure is None:
+        """Why the last try failed, if all did. A receiver that is away is waited for until the run ends."""
+        is_last = False
+        for tries in itertools.count():
+            try:
+                request = urllib.request.Request(self._address, json.dumps(event).encode(), self._headers)
+                self._opener.open(request, timeout=_TIMEOUT).close()
+                return None
+            except Exception as error:  # urllib's and http.client's share no base, and some quote the address
+                status, cause = getattr(error, "code", None), getattr(error, "reason", error)
+                failure = str(status or getattr(cause, "strerror", None) or type(cause).__name__)
+            if is_last or (status not in _AWAY and (status < 500 or tries >= len(_PAUSES))):
                 break
-            if last_try:
-                self._given_up = True
-                break
+            if tries == 1:
+                _log.warning("The webhook at %s fails (%s). Still trying.", self._host, failure)
+            is_last = self._closing.wait(_PAUSES[min(tries, len(_PAUSES) - 1)])
+        self._given_up = status is None
         return failure
-
-    def _post(self, event: dict[str, Any]) -> str | None:
-        try:
-            request = urllib.request.Request(self._address, json.dumps(event).encode(), self._headers)
-            self._opener.open(request, timeout=_TIMEOUT).close()
-        except Exception as error:  # urllib's and http.client's share no base, and some quote the address
-            return str(getattr(error, "code", None) or getattr(error, "reason", type(error).__name__))
-        return None
 
     def _report(self, reason: str) -> None:
         self.undelivered += 1
-        logging.getLogger(__name__).error("An alert did not reach the webhook at %s: %s", self._host, reason)
+        _log.error("An alert did not reach the webhook at %s: %s", self._host, reason)
