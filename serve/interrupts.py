@@ -1,5 +1,6 @@
 """Ctrl-C, a closed terminal and a request to stop, taken only where no file is half written."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,8 +9,13 @@ from typing import Any, Self
 
 
 class Interrupts:
-    def __init__(self) -> None:
-        self._holding = self._waiting = False
+    """Until `begin_writing`, a signal ends the process at once: an exception would garble an import."""
+
+    def __init__(self, *, watching: bool = False) -> None:
+        self.watching = watching
+        """Whether only cameras are left. They have no end, so a request to stop them is no failure."""
+        self._writing = self._holding = False
+        self._received: int | None = None
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -23,9 +29,13 @@ class Interrupts:
             self._handlers = {number: signal.signal(number, self._receive) for number in heeded}
         return self
 
-    def __exit__(self, *failure: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *failure: object) -> bool:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        return kind is KeyboardInterrupt and self._is_proper_end()
+
+    def begin_writing(self) -> None:
+        self._writing = True
 
     def hold_from_now(self) -> None:
         self._holding = True
@@ -35,11 +45,16 @@ class Interrupts:
         self._holding = True
         yield
         self._holding = False
-        if self._waiting:
-            self._receive()
+        if self._received:
+            self._receive(self._received)
 
-    def _receive(self, *arguments: object) -> None:
-        self._waiting = True
+    def _is_proper_end(self) -> bool:
+        return self.watching and self._received == signal.SIGTERM
+
+    def _receive(self, number: int, frame: object = None) -> None:
+        self._received = self._received or number
+        if not self._writing:
+            os._exit(0 if self._is_proper_end() else 130)
         if not self._holding:
             self._holding = True  # an impatient second one must not break the closing of the files
             raise KeyboardInterrupt

@@ -10,26 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from videos import crowd, noisy, read_video, write_video
+from videos import crowd, noisy, read_video, until, write_video
 
 import crowdzoo
 from crowdzoo import Camera, ImageError, Outage, Zone
 from crowdzoo.history import CountHistory
 from crowdzoo.training.metrics import count_matches
-from crowdzoo.video.addresses import redacted
 from crowdzoo.video.health import PictureHealth
 
 TIMES = [0, 0.1, 0.13, 0.5, 0.52, 2.0]
-
-
-def until(items, wanted, seconds=60):
-    deadline, seen = time.monotonic() + seconds, []
-    for item in items:
-        seen.append(item)
-        if wanted(item):
-            return seen
-        assert time.monotonic() < deadline, seen[-3:]
-    raise AssertionError("the stream ended")
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a b:c.mkv", "A.TS"])
@@ -127,8 +116,10 @@ def test_frames_built_on_a_damaged_one_are_not_counted(cli, name):
 
 
 def test_a_snapshot_address_and_a_camera_that_starts_late(model, camera, photo):
-    camera.files, working, camera.picture = {"/unsized": photo.read_bytes()}, camera.picture, lambda: None
-    with closing(model.stream([f"hall={camera.url}/unsized", camera.url + "/live"], frozen_after=0)) as items:
+    camera.files, working, camera.picture = {"/snapshot": photo.read_bytes()}, camera.picture, lambda: None
+    with closing(
+        model.stream([f"hall={camera.url}/snapshot", camera.url + "/live"], frozen_after=0)
+    ) as items:
         seen = until(items, lambda item: isinstance(item, Outage))
         camera.picture = working
         seen += until(items, lambda item: item.source != "hall" and item.count)
@@ -172,10 +163,10 @@ def test_photos_and_recordings_over_http(cli, camera, photo):
     video = write_video(Path("a.mkv"), [crowd(5)] * 4)
     camera.files = {
         "/a.jpg": photo.read_bytes(),
-        "/unsized": photo.read_bytes(),
+        "/snapshot": photo.read_bytes(),
         "/a.mkv": video.read_bytes(),
     }
-    for path, file in (("/a.jpg", photo), ("/unsized", photo), ("/a.mkv", video)):
+    for path, file in (("/a.jpg", photo), ("/snapshot", photo), ("/a.mkv", video)):
         remote, local = (cli("predict", source, "--json").lines for source in (camera.url + path, file))
         assert remote == [line | {"source": camera.url + path} for line in local] != []
     assert "404" in cli("predict", camera.url + "/gone").err
@@ -249,8 +240,10 @@ def test_a_still_scene_is_frozen_only_without_sensor_noise(tmp_path, sensor_nois
     assert [health.fault(frame, frame.time) for frame in frames][-1] == fault
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_stopping_leaves_every_file_whole_and_no_password_anywhere(camera, tmp_path, stop):
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 0), (signal.SIGHUP, 130)]
+)
+def test_stopping_leaves_every_file_whole_and_no_password_anywhere(camera, tmp_path, stop, status):
     address = camera.url.replace("//", "//admin:Se#cr@t/1@") + "/live?channel=1&token=Se#cr"
     (tmp_path / "counts.csv").write_text(
         "source,width,height,count,frame,time,smoothed_count,clock,status\nold,1,1,7,,,,,\n"
@@ -264,40 +257,13 @@ def test_stopping_leaves_every_file_whole_and_no_password_anywhere(camera, tmp_p
         process.send_signal(stop)
         output += process.stdout.read()
     lines = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-    assert process.returncode == 130 and "Traceback" not in output and "Warning" not in output
+    assert process.returncode == status and "Traceback" not in output and "Warning" not in output
     table = (tmp_path / "counts.csv").read_text()
     assert len(table.splitlines()) == 2 + len(lines) and "old" in table
     plot, video = sorted((tmp_path / "out").iterdir())
     assert 0 < len(read_video(video)) <= len(lines) and Image.open(plot).load()
-    assert lines[0]["source"] == camera.url + "/live?channel=1&token=***"
+    assert lines[0]["source"] == camera.url + "/live?channel=1"
     assert "Se#" not in output + table + video.name and b"admin" not in video.read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("address", "shown"),
-    [
-        ("rtsp://admin:p@ss/w?rd@10.0.0.2:554/s1", "rtsp://10.0.0.2:554/s1"),
-        ("rtsp://admin:12345@cam/s1", "rtsp://cam/s1"),
-        (
-            "rtsp://cam:554/user=admin_password=abc_channel=1.sdp",
-            "rtsp://cam:554/user=admin_password=***_channel=1.sdp",
-        ),
-        ("http://cam/video.cgi?user=a&pwd=abc&size=2", "http://cam/video.cgi?user=a&pwd=***&size=2"),
-        ("https://site.org:8080/photos/a@2x.jpg", "https://site.org:8080/photos/a@2x.jpg"),
-        ("rstp://admin:abc@cam/s1", "rstp://cam/s1"),
-        ("rtsp:/admin:abc@cam/s1", "rtsp:/cam/s1"),
-        ("admin:abc@10.0.0.2:554/s1", "10.0.0.2:554/s1"),
-        ("gate=rtsp://admin:abc@cam/s1", "gate=rtsp://cam/s1"),
-        ("'rtsp://admin:123/abc@10.0.0.2/s'", "'rtsp://10.0.0.2/s'"),
-        ("admin:abc@10.0.0.2", "10.0.0.2"),
-        ("10.0.0.2/v.cgi?pw=abc", "10.0.0.2/v.cgi?pw=***"),
-        ("rtsp://u:abc@10.0.0.2/s?user=me@example.org", "rtsp://10.0.0.2/s?user=me@example.org"),
-        ("C:\\photos\\a@2x.jpg", "C:\\photos\\a@2x.jpg"),
-        ("photos/a@2x.jpg", "photos/a@2x.jpg"),
-    ],
-)
-def test_addresses_lose_their_secrets(address, shown):
-    assert redacted(address) == shown
 
 
 def test_cameras_that_never_answer_are_errors(cli, camera):

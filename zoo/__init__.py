@@ -6,12 +6,16 @@ result = crowdzoo.load().predict("photo.jpg")
 print(result.count, result.points)
 """
 
-from crowdzoo.catalogue import list_models
-from crowdzoo.errors import CrowdzooError, ImageError
-from crowdzoo.model import Model, load
-from crowdzoo.result import Outage, Result
-from crowdzoo.video.addresses import Camera
-from crowdzoo.zones import Zone
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from crowdzoo.catalogue import list_models
+    from crowdzoo.errors import CrowdzooError, ImageError
+    from crowdzoo.model import Model, load
+    from crowdzoo.result import Outage, Result
+    from crowdzoo.video.addresses import Camera
+    from crowdzoo.zones import Zone
 
 __all__ = [
     "Camera",
@@ -24,3 +28,18 @@ __all__ = [
     "list_models",
     "load",
 ]
+_MODULES = ("errors", "video.addresses", "zones", "catalogue", "result", "model")
+
+
+def __getattr__(name: str) -> Any:
+    """Names are imported at first use, so that the command is ready for Ctrl-C before NumPy loads."""
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(import_module(f"crowdzoo.{module}"), name, None):
+            return found
+    if name in _MODULES:
+        return import_module(f"crowdzoo.{name}")
+    raise AttributeError(f"module 'crowdzoo' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

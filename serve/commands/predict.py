@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from crowdzoo import CrowdzooError, ImageError, Outage, Result, load
+from crowdzoo import Camera, CrowdzooError, ImageError, Outage, Result, load
 from crowdzoo.cluster import count_on_ray
 from crowdzoo.progress import print_above, progress_bar
 from crowdzoo.serve.commands import options
@@ -14,7 +14,7 @@ from crowdzoo.serve.interrupts import Interrupts
 from crowdzoo.serve.terminal import printable, say
 from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink
 from crowdzoo.sources import Source, expand, is_stream, may_be_camera, name_of
-from crowdzoo.video.addresses import FROZEN_AFTER
+from crowdzoo.video.addresses import FROZEN_AFTER, refuse_namesakes
 from crowdzoo.zones import read_zones
 
 
@@ -53,6 +53,7 @@ def predict(
         raise CrowdzooError("--ray gives rows only. Use --json or --csv, without --save and --labelme")
     if labelme and video:
         raise CrowdzooError("--labelme takes photo files only, since each label file points to one")
+    refuse_namesakes(item for item in inputs if isinstance(item, Camera))
     used_zones = options.zones_in_use(read_zones(zones), [name_of(item) for item in inputs], webhook)
     loading: dict[str, Any] = {"model": model, "backend": backend, "device": device, "precision": precision}
     streaming: dict[str, Any] = {
@@ -61,9 +62,11 @@ def predict(
         "every": every,
         "frozen_after": frozen_after,
     }
-    counter = None if ray else load(**loading)
     failed = 0
-    with Interrupts() as interrupts, ExitStack() as outputs:
+    labels = alerts = None
+    with Interrupts(watching=all(map(may_be_camera, inputs))) as interrupts, ExitStack() as outputs:
+        counter = None if ray else load(**loading)
+        interrupts.begin_writing()
         bar = outputs.enter_context(
             progress_bar(total=None if video else len(inputs), unit="frame" if video else "image")
         )
@@ -84,7 +87,7 @@ def predict(
             bar.update()
 
         items: Generator[Any] = (
-            counter.stream(inputs, on_error=report, **streaming)
+            counter.stream(inputs, on_error=report, standing=alerts.standing if alerts else (), **streaming)
             if counter
             else count_on_ray(inputs, loading, streaming)
         )
@@ -94,11 +97,12 @@ def predict(
                 continue
             with interrupts.held():  # so that every output ends on the same, whole row
                 row = item if isinstance(item, dict) else item.to_dict()
+                interrupts.watching = "clock" in row
+                if alerts:  # first, so that no other output's failure loses one
+                    alerts.write(row)
                 print_above(bar, json.dumps(row) if as_json else printable(_as_text(row)))
                 if table:
                     table.write(row)
-                if alerts:
-                    alerts.write(row)
                 if pictures and isinstance(item, Result | Outage):
                     pictures.write(item)
                 if labels and isinstance(item, Result):
