@@ -130,7 +130,9 @@ def write_zones(zones: Sequence[Zone]) -> str:
 
 
 def _from_zone_file(document: dict[str, Any]) -> list[dict[str, Any]]:
-    if document.get("format_version", 1) > FORMAT_VERSION:
+    if type(version := document.get("format_version", 1)) not in (int, float):
+        raise ValueError(f"format_version must be a number without quotes, not {json.dumps(version)}")
+    if version > FORMAT_VERSION:
         raise ValueError(f"its format is newer than version {FORMAT_VERSION}. Upgrade crowdzoo.")
     tables = [dict(table.items()) for table in document["zones"]]
     if unknown := document.keys() - {"format_version", "size", "zones"}:
