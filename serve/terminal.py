@@ -3,11 +3,13 @@
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 
 def say(message: str) -> None:
     """Messages go to standard error, so that standard output holds results alone."""
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+    with suppress(OSError):  # a log on a full disk must not end a watch
+        print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:

@@ -186,3 +186,10 @@ def test_what_is_not_counted_is_named(tmp_path):
     described = "\n".join(find_dataset(folder_with(tmp_path, files, ["a.jpg", "b.jpg"])).describe())
     assert "3 shapes are not counted" in described and "cone (2), senior (1)" in described
     assert f"1 label files mark nobody, such as {tmp_path / 'b.json'}" in described
+
+
+def test_eval_does_not_count_predictions_in_an_ignored_region(cli, photo):
+    shapes = ("head", "point", [[5, 5]]), rectangle("ignore", -9, -9, 489, 361)
+    folder_with(photo.parent, {"photo.json": labelme(*shapes, image="photo.jpg", size=(480, 352))}, [])
+    [scored] = cli("eval", "--data", photo.parent, "--model", "consistent-point-nano", "--json").lines
+    assert [(image["true_count"], image["count"]) for image in scored["per_image"]] == [(1, 1)]

@@ -54,7 +54,7 @@ def test_a_photos_zones(cli, photo, name):
     )
     assert line["alerts"] == [{"zone": "=left", "event": "raised", "count": count, "limit": 2}]
     (row,) = csv.DictReader(Path("t.csv").read_text().splitlines())
-    assert row["zone =left count"] == str(count)
+    assert row["zone '=left count"] == str(count)
     assert crowdzoo.load(name).predict(photo, zones="zones.json").zones[0].count == count
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.files import create_new, write_new
+from crowdzoo.files import create_new, whole_or_removed, write_new
 from crowdzoo.images import Picture
 from crowdzoo.model import Model
 from crowdzoo.progress import progress_bar
@@ -44,7 +44,8 @@ class Evaluation:
             lines.append(csv_line([s.source, *counts]))
         table = write_new(folder, "per-image", ".csv", b"".join(lines))
         plot = create_new(folder, "counts", ".png")
-        self._plot(plot)
+        with whole_or_removed(plot):
+            self._plot(plot)
         return table, plot
 
     def _by_group(self) -> dict[str, list[ImageScore]]:
@@ -90,7 +91,7 @@ def pictures_for_checks(root: Path) -> list[tuple[Picture, int | None]]:
     if not samples:
         raise CrowdzooError(f"{root} has only a test split, which must not decide a setting")
     spread = samples[:: math.ceil(len(samples) / _CHECKED_IMAGES)]
-    return [(sample.open(), len(sample.heads) if sample.can_be_scored else None) for sample in spread]
+    return [(s.open(), None if s.points is None or len(s.ignored) else len(s.heads)) for s in spread]
 
 
 def evaluate(
@@ -102,6 +103,8 @@ def evaluate(
     scores = []
     for sample, result in zip(samples, bar, strict=True):
         assert isinstance(result, Result)
-        matched = {radius: count_matches(result.points, sample.heads, radius) for radius in RADII}
-        scores.append(ImageScore(str(sample.image), sample.group, len(sample.heads), result.count, matched))
+        points = sample.to_score(result.points)
+        count = result.count - (len(result.points) - len(points))
+        matched = {radius: count_matches(points, sample.heads, radius) for radius in RADII}
+        scores.append(ImageScore(str(sample.image), sample.group, len(sample.heads), count, matched))
     return Evaluation(scores)

@@ -234,7 +234,9 @@ class _Training:
         validation = self._selection.validation
         if can_export():
             self._say("Exporting to ONNX and checking the export.")
-            model = complete_folder(model, [(sample.open(), len(sample.heads)) for sample in validation])
+            model = complete_folder(
+                model, [(s.open(), None if len(s.ignored) else len(s.heads)) for s in validation]
+            )
         else:
             self._say(f"ONNX is not installed. Finish elsewhere with: crowdzoo export --model {self._folder}")
         if validation:

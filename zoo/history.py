@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crowdzoo.result import Outage, Result
+from crowdzoo.saved import MARK
 
 _MOST_ROWS = 4000
 
@@ -57,7 +58,7 @@ class CountHistory:
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, ncols=2, loc="lower right")
-        figure.savefig(file)
+        figure.savefig(file, metadata={"Comment": MARK})
 
 
 def _merged(first: Row, second: Row) -> Row:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain, pairwise, starmap
@@ -85,17 +85,19 @@ class Model:
         every: int = 1,
         frozen_after: float = FROZEN_AFTER,
         wait_for_cameras: bool = False,
+        standing: Container[tuple[str, str]] = (),
         on_error: Callable[[ImageError], object] | None = None,
     ) -> Generator[Result | Outage]:
         """Count images and videos in order, and then all cameras at once, without end.
 
         An unreadable input raises `ImageError`, or is passed to `on_error` and skipped. So are the cameras,
-        if none answers at first and not `wait_for_cameras`. After that, a camera's failure is an `Outage`.
+        if none answers at first and not `wait_for_cameras`. After that, a camera's failure is an `Outage`,
+        as is a recording's blank frame. `standing` has the (camera, zone) of alerts raised in an earlier run.
         """
         _check_scale(scale)
         if every < 1:
             raise CrowdzooError(f"every must be 1 or more, not {every}")
-        tracker = Tracker(read_zones(zones))
+        tracker = Tracker(read_zones(zones), standing)
         cameras: list[Camera] = []
 
         def outcomes() -> Generator[_Counted | Outage]:
@@ -103,6 +105,7 @@ class Model:
             if cameras:
                 from crowdzoo.video.live import watch
 
+                tracker.expect([camera.name for camera in cameras])
                 frames = watch(
                     cameras, every=every, frozen_after=frozen_after, wait_for_cameras=wait_for_cameras
                 )
@@ -111,9 +114,7 @@ class Model:
         with closing(outcomes()) as counted:
             for outcome in counted:
                 if not isinstance(outcome, ImageError):
-                    yield (
-                        tracker.track(outcome) if isinstance(outcome, Result) else tracker.interrupt(outcome)
-                    )
+                    yield tracker.follow(outcome)
                 elif on_error is None:
                     raise outcome
                 else:

@@ -1,7 +1,7 @@
 """Progress on standard error: a bar at a terminal, and now and then a line in a log."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from tqdm import tqdm
@@ -12,7 +12,8 @@ _LOG_SECONDS = 30
 class _Lines(tqdm):
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if msg is None:
-            print(self, file=sys.stderr, flush=True)
+            with suppress(OSError):  # a log on a full disk must not end a watch
+                print(self, file=sys.stderr, flush=True)
 
     def clear(self, nolock: bool = False) -> None:
         pass

@@ -46,15 +46,17 @@ class Alert:
 
 @dataclass(frozen=True)
 class Outage:
-    """A camera has no picture to count. That is not a count of zero."""
+    """A camera, or a frame of a recording, has no picture to count. That is not a count of zero."""
 
     feed: Feed
     status: str
     """disconnected, damaged, blank or frozen."""
     reason: str
     time: float
-    clock: datetime
+    clock: datetime | None
     zones: tuple[ZoneCount, ...] | None = None
+    frame: int | None = None
+    """A recording's. A camera's outage has a clock instead."""
     count = None
 
     @property
@@ -62,8 +64,8 @@ class Outage:
         return self.feed.source
 
     def to_dict(self) -> dict[str, Any]:
-        unknown = dict.fromkeys(("width", "height", "count", "points", "frame", "smoothed_count"))
-        row = {"source": self.source, "status": self.status, "reason": self.reason}
+        unknown = dict.fromkeys(("width", "height", "count", "points", "smoothed_count"))
+        row = {"source": self.source, "status": self.status, "reason": self.reason, "frame": self.frame}
         return row | unknown | _timing(self.time, self.clock) | _zone_fields(self.zones, ())
 
 

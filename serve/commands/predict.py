@@ -1,6 +1,7 @@
 import json
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +13,8 @@ from crowdzoo.progress import print_above, progress_bar
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.interrupts import Interrupts
 from crowdzoo.serve.terminal import printable, say
-from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink
-from crowdzoo.sources import Source, expand, is_stream, may_be_camera, name_of
+from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink, PrintedSink
+from crowdzoo.sources import expand, is_stream, may_be_camera, name_of
 from crowdzoo.video.addresses import FROZEN_AFTER, refuse_namesakes
 from crowdzoo.zones import read_zones
 
@@ -30,6 +31,9 @@ def predict(
         Path | None, typer.Option(metavar="DIR", help="Save pictures and videos with points, and plots.")
     ] = None,
     heatmap: Annotated[bool, options.flag("--heatmap", "With --save, draw a heat map instead.")] = False,
+    save_limit: Annotated[
+        float, typer.Option(metavar="GB", min=0.001, help="Keep this much of each camera's newest video.")
+    ] = PictureSink.CAMERA_GIGABYTES,
     labelme: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save photos' points as labelme files, to correct.")
     ] = None,
@@ -44,7 +48,7 @@ def predict(
     scale: options.Scale = None,
 ) -> None:
     """Count the people in photos, videos and cameras."""
-    inputs = _inputs(sources, save)
+    inputs = list(expand(sources))  # before anything is saved, so that no output is taken for an input
     live = any(map(may_be_camera, inputs))
     video = live or any(map(is_stream, inputs))
     if heatmap and not save:
@@ -71,10 +75,11 @@ def predict(
             progress_bar(total=None if video else len(inputs), unit="frame" if video else "image")
         )
         labels = LabelmeSink(labelme) if labelme else None
-        pictures = PictureSink(save, "heatmap" if heatmap else "points") if save else None
+        pictures = PictureSink(save, "heatmap" if heatmap else "points", save_limit) if save else None
         table = CsvSink(csv, video=video, live=live, zones=used_zones) if csv else None
         alerts = options.open_webhook(webhook)
-        for sink in (alerts, pictures):
+        printed = PrintedSink(partial(print_above, bar))
+        for sink in (alerts, printed, table, pictures):
             if sink:
                 outputs.callback(sink.close)
         outputs.callback(interrupts.hold_from_now)
@@ -100,7 +105,8 @@ def predict(
                 interrupts.watching = "clock" in row
                 if alerts:  # first, so that no other output's failure loses one
                     alerts.write(row)
-                print_above(bar, json.dumps(row) if as_json else printable(_as_text(row)))
+                line = json.dumps(row) if as_json else printable(_as_text(row))
+                printed.write(line, watching=interrupts.watching)
                 if table:
                     table.write(row)
                 if pictures and isinstance(item, Result | Outage):
@@ -114,19 +120,6 @@ def predict(
         say(f"{failed} of {len(inputs)} inputs could not be counted.")
     if failed or (alerts and alerts.undelivered):
         raise typer.Exit(1)
-
-
-def _inputs(sources: list[str], save: Path | None) -> list[Source]:
-    """Listed before anything is saved, so that no output is taken for an input."""
-    found, named = list(expand(sources)), set(sources)
-    inputs = [
-        item
-        for item in found
-        if not (save and isinstance(item, str) and item not in named and PictureSink.has_saved(item, save))
-    ]
-    if len(inputs) < len(found):
-        say(f"Left out {len(found) - len(inputs)} of the files in {save}, which an earlier run saved.")
-    return inputs
 
 
 def _as_text(row: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """The visitor's webcam, or a camera that the operator listed."""
 
 import base64
-import csv
 import io
 import time
 from collections import deque
@@ -18,7 +17,7 @@ from crowdzoo.result import DrawStyle
 from crowdzoo.serve.web import widgets
 from crowdzoo.serve.web.service import open_upload
 from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
-from crowdzoo.sinks import as_spreadsheet_text
+from crowdzoo.sinks import csv_line
 from crowdzoo.tracking import Tracker
 from crowdzoo.video.addresses import Feed
 from crowdzoo.video.health import PictureHealth
@@ -143,10 +142,8 @@ def build(controls: Controls, folder: Path) -> None:
         return no_count(item.reason if item else "waiting for the camera", watch, model)
 
     def save(watch: _Watch) -> Any:
-        rows = [(when, people, as_spreadsheet_text(name)) for when, people, name in list(watch.rows)]
         file = widgets.new_folder(folder) / "counts.csv"
-        with file.open("w", newline="", encoding="utf-8") as stream:
-            csv.writer(stream).writerows([("time", "smoothed_count", "model"), *rows])
+        file.write_bytes(b"".join(map(csv_line, [("time", "smoothed_count", "model"), *watch.rows.copy()])))
         return gr.update(value=str(file), visible=True)
 
     def switch(name: str) -> Any:

@@ -64,6 +64,7 @@ class Service:
             zones=self.zones,
             frozen_after=self.frozen_after,
             wait_for_cameras=True,
+            standing=self._webhook.standing if self._webhook else (),
             on_error=log.error,
         )
         with closing(items):

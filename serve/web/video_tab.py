@@ -10,7 +10,7 @@ from typing import Any
 import gradio as gr
 from PIL import Image
 
-from crowdzoo import CrowdzooError, ImageError, Model, Result, Zone, drawing
+from crowdzoo import CrowdzooError, ImageError, Model, Zone, drawing
 from crowdzoo.history import CountHistory
 from crowdzoo.result import DrawStyle
 from crowdzoo.serve.web import widgets
@@ -70,13 +70,15 @@ def build(controls: Controls, folder: Path) -> None:
             for result in _record(one, path, every, view, own.zones, out):
                 history.add(result)
                 progress(min(1, (result.frame or 0) / max(frames, 1)), f"Counting with {name}")
-            peak = round(max(row.smoothed for row in history.rows))
+            if not (counted := [row for row in history.rows if not math.isnan(row.smoothed)]):
+                raise CrowdzooError("This video is blank, so it has no count")
+            peak = round(max(row.smoothed for row in counted))
             cards.append(widgets.card(f"{peak:,}", f"people at the peak, by {name}"))
             videos.append(gr.update(value=str(next(out.glob("*.mp4"))), label=name, visible=True))
-            rows += [(row.time, row.smoothed, name) for row in history.rows]
+            rows += [(row.time, row.smoothed, name) for row in counted]
             downloads += sorted(map(str, out.iterdir()))
         caption = f"frames counted, one in {every}" if every > 1 else "frames counted"
-        cards.append(widgets.card(f"{len(history.rows):,}", caption))
+        cards.append(widgets.card(f"{len(counted):,}", caption))
         videos.append(gr.update(visible=False))
         return (
             widgets.cards_row(cards),
@@ -111,7 +113,6 @@ def _record(model: Model, path: str, every: int, view: DrawStyle, zones: list[Zo
     table = CsvSink(out / f"{name}.csv", video=True, zones=zones)
     with closing(PictureSink(out, view)) as pictures, (out / f"{name}.jsonl").open("w") as lines:
         for result in model.stream(_frames(path, every), zones=zones):
-            assert isinstance(result, Result)
             print(json.dumps(row := result.to_dict()), file=lines)
             table.write(row)
             pictures.write(result)

@@ -1,5 +1,6 @@
 """Videos as unlabelled images."""
 
+import io
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 from PIL import Image
 
 from crowdzoo.errors import ImageError
+from crowdzoo.files import write_new
 from crowdzoo.sources import expand
 from crowdzoo.video.addresses import is_video_file, is_web_address
 
@@ -31,7 +33,8 @@ def _unpack(video: str, folder: Path) -> Path:
 
     folder.mkdir(parents=True)
     for frame in spread_frames(video, _FRAMES_PER_VIDEO):
-        Image.fromarray(frame.pixels()).save(folder / f"{frame.frame}.jpg", quality=95)
+        Image.fromarray(frame.pixels()).save(jpeg := io.BytesIO(), "JPEG", quality=95)
+        write_new(folder, str(frame.frame), ".jpg", jpeg.getvalue())
     if not any(folder.iterdir()):
         raise ImageError(video, "no frame of it could be decoded")
     return folder

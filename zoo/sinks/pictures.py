@@ -10,6 +10,7 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.files import create_new, shortened, whole_or_removed, write_new
 from crowdzoo.history import CountHistory
 from crowdzoo.result import DrawStyle, Outage, Result
+from crowdzoo.saved import MARK
 from crowdzoo.video.addresses import Feed
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class PictureSink:
             self._finish(ended)
         if isinstance(item, Result) and not item.feed:
             # Given a file, Pillow does not notice that the disk took only a part of its last write.
-            item.draw(self._style).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+            item.draw(self._style).save(jpeg := io.BytesIO(), "JPEG", quality=90, comment=MARK)
             write_new(self._folder, _stem(item.source, self._style), ".jpg", jpeg.getvalue())
         elif isinstance(item, Result) and item.feed and item.feed not in self._open:
             self._open[item.feed] = self._new_video(item, item.feed), CountHistory()
@@ -53,12 +54,6 @@ class PictureSink:
         with ExitStack() as each:  # one failure must not leave the others unfinished
             for feed in list(self._open):
                 each.callback(self._finish, feed)
-
-    @staticmethod
-    def has_saved(file: str, folder: Path) -> bool:
-        """Whether, by its place and name, it is an earlier run's output."""
-        is_named_so = re.search(r"-((points|heatmap)(-\d+)?\.(jpg|mp4)|counts(-\d+)?\.png)$", file)
-        return bool(is_named_so) and Path(file).parent.resolve() == folder.resolve()
 
     def _new_video(self, first: Result, feed: Feed) -> "VideoEncoder | Recorder":
         from crowdzoo.sinks.recorder import Recorder

@@ -11,11 +11,13 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.video.logins import split_login as split_login
 from crowdzoo.video.names import redacted as redacted
 
-RECORDING_SUFFIXES = frozenset((".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".mxf"))
+RECORDING_SUFFIXES = frozenset(
+    (".mp4", ".m4v", ".mov", ".qt", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".mxf")
+)
 _STREAM_SUFFIXES = frozenset(  # cameras send these live, too
     f".{suffix}"
     for suffix in (
-        *("m2ts", "ts", "mpg", "mpeg", "flv", "wmv", "asf", "ogv", "dav"),
+        *("m2ts", "m2t", "ts", "mpg", "mpeg", "flv", "wmv", "asf", "ogv", "dav"),
         *("h264", "264", "h265", "265", "hevc", "mjpeg", "mjpg"),
     )
 )

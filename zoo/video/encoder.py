@@ -15,6 +15,7 @@ from crowdzoo import drawing
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.files import append_whole
 from crowdzoo.result import DrawStyle, Outage, Result
+from crowdzoo.saved import MARK
 
 _TICKS = Fraction(1, 90_000)
 _WAITING_FRAMES = 4
@@ -44,6 +45,7 @@ class VideoEncoder:
             self._container = av.open(self._fragments, "w", "mp4", container_options=_GROWING)
         else:
             self._container = av.open(f"file:{file}", "w", "mp4", container_options={"movflags": "faststart"})
+        self._container.metadata["comment"] = MARK
         rate = Fraction(first.feed.rate).limit_denominator(1001)
         self._stream: Any = self._container.add_stream(
             "libx264", rate, _CODEC | _NO_DELAY if self._live else _CODEC
