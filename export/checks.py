@@ -108,7 +108,7 @@ def describe_drift(figures: dict[str, Any]) -> str:
 def _gaps(outputs: Outputs, wanted: Outputs) -> Iterator[tuple[str, float, float]]:
     """What is compared, how far off it is, and how far it may be."""
     # A count may round the other way, and a score may sit on the threshold.
-    tolerances = _TOLERANCES | {"count": 1 + 2 * _SUM_TOLERANCE * wanted["count"].max()}
+    tolerances = _TOLERANCES | {"count": 1 + 2 * _SUM_TOLERANCE * float(wanted["count"].max())}
     for name, values in wanted.items():
         fits, unit = outputs[name].shape == values.shape, values if name == "sizes" else 1
         yield (
@@ -117,8 +117,8 @@ def _gaps(outputs: Outputs, wanted: Outputs) -> Iterator[tuple[str, float, float
             tolerances.get(name, _OTHER_TOLERANCE),
         )
     if "density" in wanted:
-        total = wanted["density"].sum()
-        yield "density's sums", abs(outputs["density"].sum() - total), 0.02 + _SUM_TOLERANCE * total
+        total = float(wanted["density"].sum())
+        yield "density's sums", abs(float(outputs["density"].sum()) - total), 0.02 + _SUM_TOLERANCE * total
 
 
 def _first_look(model: Model, picture: Picture) -> Result:

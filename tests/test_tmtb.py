@@ -167,9 +167,7 @@ def test_targets_are_blurred_points_summed_over_cells(tmp_path, flip):
         impulse[int(y), int(x)] = 1
         sigma = 0.1 * np.sort(np.hypot(*(points - (x, y)).T))[1:4].sum()
         pixels += gaussian_filter(impulse, min(sigma, 15), mode="constant")
-    store = ImageStore(
-        [(np.zeros((128, 128, 3), np.uint8), Labels.of_points(points))], torch.device("cpu"), tmp_path
-    )
+    store = ImageStore([(np.zeros((128, 128, 3), np.uint8), Labels.of_points(points))], tmp_path)
     found = targets.DensityTargets((0, 15))(store, [Window(0, 24, 8, 96, 96, flip)], 48, torch.device("cpu"))
     expected = pixels[8:104, 24:120].reshape(6, 16, 6, 16).sum((1, 3))
     np.testing.assert_allclose(found[0], expected[:, ::-1] if flip else expected, atol=3e-4)
@@ -178,18 +176,14 @@ def test_targets_are_blurred_points_summed_over_cells(tmp_path, flip):
 @pytest.mark.parametrize("points", [[], [[30, 30]], [[30, 30]] * 2, [[30, 30]] * 5])
 def test_few_and_repeated_heads_keep_their_mass(tmp_path, points):
     heads = np.array(points, np.float32).reshape(-1, 2)
-    store = ImageStore(
-        [(np.zeros((64, 64, 3), np.uint8), Labels.of_points(heads))], torch.device("cpu"), tmp_path
-    )
+    store = ImageStore([(np.zeros((64, 64, 3), np.uint8), Labels.of_points(heads))], tmp_path)
     found = targets.DensityTargets((0, 4))(store, [Window(0, 0, 0, 64, 64, False)], 64, torch.device("cpu"))
     assert found.sum() == pytest.approx(len(points), abs=1e-4)
 
 
 def test_each_copy_of_a_repeated_image_has_its_heads(tmp_path):
     heads = np.float32([[24, 24], [36, 28], [30, 40]])
-    store = ImageStore(
-        [(np.zeros((64, 64, 3), np.uint8), Labels.of_points(heads))], torch.device("cpu"), tmp_path
-    )
+    store = ImageStore([(np.zeros((64, 64, 3), np.uint8), Labels.of_points(heads))], tmp_path)
     once, repeated = (
         targets.DensityTargets((0, 4))(
             store, [Window(0, 0, 0, side, side, False)], side, torch.device("cpu")

@@ -24,9 +24,7 @@ def test_heads_stay_on_their_pixels_in_a_crop(tmp_path_factory, seed, width, hei
     heads = rng.random((30, 2)).astype(np.float32) * np.float32([width, height])
     rows, columns = np.indices((height, width))
     coordinates = np.dstack([columns, rows, rows]).astype(np.uint8)
-    store = ImageStore(
-        [(coordinates, Labels.of_points(heads))], torch.device("cpu"), tmp_path_factory.getbasetemp()
-    )
+    store = ImageStore([(coordinates, Labels.of_points(heads))], tmp_path_factory.getbasetemp())
     settings = CropSettings(
         64, images=2, per_image=2, wide_share=0.5, around_head_share=0.5, tilt_share=0.5, stretch=(0.8, 1.5)
     )
@@ -41,9 +39,7 @@ def test_a_small_image_is_repeated_with_all_its_heads(tmp_path_factory, seed, wi
     rng = np.random.default_rng(seed)
     marks = rng.random((height, width)) < 0.01
     pixels, heads = np.dstack([marks] * 3).astype(np.uint8), np.argwhere(marks)[:, ::-1] + np.float32(0.5)
-    store = ImageStore(
-        [(pixels, Labels.of_points(heads))], torch.device("cpu"), tmp_path_factory.getbasetemp()
-    )
+    store = ImageStore([(pixels, Labels.of_points(heads))], tmp_path_factory.getbasetemp())
     settings = CropSettings(64, images=3, native_share=1, around_head_share=0.5, repeat=True)
     images, found, *_ = CropSampler(store, settings, torch.device("cpu"), 0).draw(0, rng)
     placed = torch.column_stack([found.crop, found.points.long().flip(1)])
@@ -54,9 +50,7 @@ def test_a_small_image_is_repeated_with_all_its_heads(tmp_path_factory, seed, wi
 def test_images_of_few_people_have_scales_of_their_own(tmp_path, people, side):
     image = np.zeros((100, 100, 3), np.uint8), Labels.of_points(np.full((people, 2), 50, np.float32))
     settings = CropSettings(64, scale=(1, 1), sparse_scale=(0.25, 0.25), repeat=True)
-    sampler = CropSampler(
-        ImageStore([image], torch.device("cpu"), tmp_path), settings, torch.device("cpu"), 0
-    )
+    sampler = CropSampler(ImageStore([image], tmp_path), settings, torch.device("cpu"), 0)
     assert {window.width for window in sampler.draw(0, np.random.default_rng(0)).windows} == {side}
 
 
@@ -108,7 +102,7 @@ def test_empty_images_get_at_least_their_share_of_the_crops(write_scenes, tmp_pa
     chosen = select(
         [find_dataset(tmp_path / "set"), find_dataset(tmp_path / "empty", nobody=True)], recipe.data, 0
     )
-    sampler, _ = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)
+    sampler, _ = build_samplers(chosen, recipe, tmp_path)
     windows = sampler.draw(0, np.random.default_rng(0)).windows
     assert np.mean([not len(sampler.store.labels[w.image].points) for w in windows]) == pytest.approx(
         expected, abs=0.06
@@ -143,7 +137,7 @@ def test_large_frames_are_learned_at_the_size_that_prediction_starts_from(tmp_pa
     (tmp_path / "frame.txt").write_text("1000 600")
     recipe = load_recipe(name, adapting=True)
     chosen = select([find_dataset(tmp_path)], recipe.data, 0)
-    store = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)[0].store
+    store = build_samplers(chosen, recipe, tmp_path)[0].store
     assert store.images[0].shape[1] == 2560 * shrinking
     assert store.labels[0].points.tolist() == [[1000 * shrinking, 600 * shrinking]]
 
@@ -155,7 +149,7 @@ def test_ignored_boxes_and_sizes_follow_the_pixels_into_a_crop(tmp_path_factory,
     pixels[20:70, 30:110, 0] = 255
     pixels[90:106, 120:136, 1] = 255
     labels = Labels(np.float32([[128, 98]]), np.float32([16]), np.float32([[30, 20, 110, 70]]))
-    store = ImageStore([(pixels, labels)], torch.device("cpu"), tmp_path_factory.getbasetemp())
+    store = ImageStore([(pixels, labels)], tmp_path_factory.getbasetemp())
     settings = CropSettings(
         96, images=1, repeat=True, around_head_share=1, tilt_share=0.5, stretch=(0.8, 1.5)
     )
@@ -170,7 +164,7 @@ def test_ignored_boxes_and_sizes_follow_the_pixels_into_a_crop(tmp_path_factory,
 
 def test_a_partly_labelled_photo_is_known_around_its_heads_alone(tmp_path):
     labels = Labels(np.float32([[20, 44]]), np.float32([20]), np.float32([[-1e9, -1e9, 1e9, 1e9]]))
-    store = ImageStore([(np.zeros((64, 64, 3), np.uint8), labels)], torch.device("cpu"), tmp_path)
+    store = ImageStore([(np.zeros((64, 64, 3), np.uint8), labels)], tmp_path)
     crops = CropSampler(store, CropSettings(64, images=1, native_share=1), torch.device("cpu"), 0).draw(
         0, np.random.default_rng(0)
     )
@@ -204,15 +198,13 @@ def test_unlabelled_images_are_not_taken_for_sparse_ones(write_scenes, tmp_path)
     recipe = load_recipe("consistent-point-small", [*settings, "crops.unlabelled_images=20"], adapting=True)
     recipe = replace(recipe, crops=replace(recipe.crops, sparse_scale=(0.25, 0.25)))
     chosen = select([find_dataset(write_scenes(tmp_path / "set", 6))], recipe.data, 0)
-    _, unlabelled = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)
+    _, unlabelled = build_samplers(chosen, recipe, tmp_path)
     assert {w.width for w in unlabelled.draw(0, np.random.default_rng(0)).windows} == {recipe.crops.size}
 
 
 def test_native_crops_keep_their_pixels(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8)
-    store = ImageStore(
-        [(pixels, Labels.of_points(np.empty((0, 2), np.float32)))], torch.device("cpu"), tmp_path
-    )
+    store = ImageStore([(pixels, Labels.of_points(np.empty((0, 2), np.float32)))], tmp_path)
     sampler = CropSampler(store, CropSettings(64, native_share=1, tilt_share=1), torch.device("cpu"), 0)
     images, _, windows, *_ = sampler.draw(0, np.random.default_rng(0))
     for image, (_, left, top, _, _, flip, _) in zip(images, windows, strict=True):

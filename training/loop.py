@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from crowdzoo.backends.torch import autocast, fastest_precision
-from crowdzoo.errors import CrowdzooError
+from crowdzoo.errors import CrowdzooError, is_installed
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.progress import progress_bar
 from crowdzoo.training.cpu import exempt_slow_layers_from_autocast
@@ -68,12 +68,16 @@ class Loop:
         self.precision = fastest_precision(processes.device) if asked == "auto" else asked
 
         _freeze(method.train(), recipe.optimizer.frozen)
-        exempt_slow_layers_from_autocast(method)
+        if processes.device.type == "cpu":
+            exempt_slow_layers_from_autocast(method)
+        elif recipe.schedule.compile and is_installed("triton"):
+            method.compile_networks()
         self._norms = [layer for layer in method.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
         self._optimizers = build_optimizers(method, recipe.optimizer)
         self._weights = [weight for weight in method.parameters() if weight.requires_grad]
         self._scaler = torch.amp.GradScaler(processes.device.type, enabled=self.precision == "fp16")
         self._overflows = 0
+        self._unchecked: list[tuple[int, Tensor]] = []
         self._average = copy.deepcopy(method.network) if recipe.schedule.average_decay else method.network
         self._averaging = MovingAverage(self._average, method.network)
         self._best: dict[str, Tensor] = {}
@@ -159,10 +163,14 @@ class Loop:
         norm = torch.nn.utils.clip_grad_norm_(
             self._weights, self._recipe.optimizer.clip or math.inf, foreach=True
         )
-        # Shared, so that every process stops at the same step.
-        health = torch.stack([figures["loss"].detach(), norm, torch.full_like(norm, seconds)])
-        loss, gradient, state.seconds = processes.largest(health.nan_to_num(math.inf, math.inf)).tolist()
-        self._check_health(loss, gradient)
+        health = torch.stack([figures["loss"].detach(), norm]).nan_to_num(math.inf, math.inf)
+        state.seconds = seconds
+        if processes.count > 1:  # shared, so that every process stops at the same step
+            shared = processes.largest(torch.cat([health, health.new_full((1,), seconds)]))
+            health, state.seconds = shared[:2], shared[2].item()
+        self._unchecked.append((state.step, health))
+        if not health.is_cuda or len(self._unchecked) >= _LOG_STEPS:  # a GPU idles after each look
+            self._check_health()
 
         warm = (state.step + 1) / max(schedule.warmup_steps, 1)
         rate = min(1, warm, (1 - step.progress) / (schedule.decay_share or 1e-12))
@@ -192,6 +200,7 @@ class Loop:
             optimizer.load_state_dict(saved | {"param_groups": optimizer.state_dict()["param_groups"]})
 
     def _checkpoint(self) -> dict[str, Any]:
+        self._check_health()
         return {
             "state": asdict(self.state),
             "architecture": self._average.architecture(),
@@ -203,8 +212,13 @@ class Loop:
             "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
         }
 
-    def _check_health(self, loss: float, gradient: float) -> None:
-        if self.state.step == 0:
+    def _check_health(self) -> None:
+        while self._unchecked:
+            step, health = self._unchecked.pop(0)
+            self._check_step(step, *health.tolist())
+
+    def _check_step(self, step: int, loss: float, gradient: float) -> None:
+        if step == 0:
             self.state.first_loss = max(loss, 1.0)
         self._overflows = 0 if math.isfinite(gradient) else self._overflows + 1
         if not math.isfinite(loss):
@@ -215,7 +229,7 @@ class Loop:
             cause = "the gradients are not numbers"
         else:
             return
-        raise DivergedError(f"Training diverged at step {self.state.step + 1}: {cause}.")
+        raise DivergedError(f"Training diverged at step {step + 1}: {cause}.")
 
     def _validate(self, validate: Validate) -> dict[str, Any]:
         state, figures = self.state, validate(self._average)

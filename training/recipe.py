@@ -111,6 +111,8 @@ class CropSettings:
     sharpen_share: float = 0.0
     tilt_share: float = 0.0
     """Of the crops, turned by up to 20 degrees."""
+    edge_share: float = 0.0
+    """Of the crops, grey past a right or lower edge, as a network pads a picture."""
 
     def __post_init__(self) -> None:
         if self.size < 32 or self.size % 32:
@@ -119,7 +121,7 @@ class CropSettings:
         require_within(self, 0, 4096, "unlabelled_images")
         _require_ranges(self, "scale", "wide_scale", "sparse_scale", "stretch")
         require_within(self, 0, 1, "wide_share", "native_share", "around_head_share", "tilt_share")
-        require_within(self, 0, 1, "colour", "grey_share", "fault_share", "sharpen_share")
+        require_within(self, 0, 1, "colour", "grey_share", "fault_share", "sharpen_share", "edge_share")
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,8 @@ class OptimizerSettings:
     kind: Literal["adam", "muon"] = "adam"
     rate: float = 1e-4
     backbone_rate: float = 1e-5
+    block_decay: float = 1.0
+    """Below 1, the backbone is left to Adam, and each block's rate is this share of the next one's."""
     weight_decay: float = 0.0
     clip: float = 0.1
     frozen: tuple[str, ...] = ()
@@ -134,6 +138,7 @@ class OptimizerSettings:
 
     def __post_init__(self) -> None:
         require_within(self, 0, 1e9, "rate", "backbone_rate", "weight_decay", "clip")
+        require_within(self, 0.1, 1, "block_decay")
 
 
 @dataclass(frozen=True)
@@ -152,6 +157,8 @@ class ScheduleSettings:
     keep: Literal["best", "last"] = "best"
     """By validation MAE."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool = False
+    """On a GPU. It takes a minute or two, which a long run earns back."""
     checkpoint_seconds: float = 30.0
     seed: int = 0
 

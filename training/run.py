@@ -176,7 +176,7 @@ class _Training:
         self._logs.mkdir(parents=True, exist_ok=True)
         if not method.uses_unlabelled:
             selection = replace(selection, unlabelled=[])
-        samplers = build_samplers(selection, recipe, processes.device, self._logs)
+        samplers = build_samplers(selection, recipe, processes.device, self._logs, processes.count)
         return Loop(
             recipe, method, *samplers, processes, len(self._selection.unlabelled or selection.labelled)
         )

@@ -70,10 +70,22 @@ class Placing:
 class BySizes:
     """`auto` resolution for a model that gives sizes, which are here in pixels as the network saw them."""
 
-    smallest: float = 7.0
-    largest: float = 64.0
-    glance_pixels: int = 150_000
-    few: int = 12
+    smallest: float = 8.0
+    """A picture is looked at more closely while this quantile of its heads is smaller."""
+    shrunk_quantile: float = 0.25
+    enlarged_quantile: float = 0.5
+    enlarged_pixels: int = 1_100_000
+    """The most that a picture is enlarged to, at twice its size."""
+    searched_scale: float = 0.5
+    """A picture that seems empty is looked at up to this scale."""
+    largest: float = 100.0
+    """The network grows unsure of a larger head, which a glance at the picture shrunk then finds."""
+    glance_side: int = 224
+    few: float = 12.0
+    """The sum of scores from which a picture is a crowd, and needs no glance."""
+    sure: float = 0.7
+    credible: float = 0.6
+    worthwhile_gain: float = 1.05
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,14 @@ def first_scale(picture: Picture, resolution: Resolution, decoding: Decoding) ->
     if resolution == "native":
         return 1.0
     if resolution == "auto":
-        return _halved_to(decoding.first_look_pixels, picture)
+        return _halvings(math.sqrt(picture.width * picture.height / decoding.first_look_pixels))
     return min(1.0, resolution / max(picture.width, picture.height))
 
 
 def best_look(first: Result, count_at: CountAt, decoding: Decoding, *, has_chances: bool) -> Result:
     """From `auto`'s first look. A density model's scores are no chances: shrinking raises them."""
     if first.sizes is not None:
-        return _by_sizes(first, count_at, decoding.by_sizes)
+        return _glance(first, count_at, decoding.by_sizes) or _approach(first, count_at, decoding.by_sizes)
     rules = decoding.by_scores
     further = _step_back(first, count_at, rules) if has_chances else first
     return (
@@ -36,12 +36,41 @@ def best_look(first: Result, count_at: CountAt, decoding: Decoding, *, has_chanc
     )
 
 
-def _halved_to(pixels: int, picture: Picture) -> float:
-    return 0.5 ** max(0, math.ceil(math.log(picture.width * picture.height / pixels, 4)))
+def _halvings(excess: float) -> float:
+    """The largest of 1, 1/2, 1/4 and so on that divides a length by at least this."""
+    return 0.5 ** max(0, math.ceil(math.log2(excess)))
 
 
-def _by_sizes(first: Result, count_at: CountAt, rules: BySizes) -> Result:
-    return first
+def _glance(first: Result, count_at: CountAt, rules: BySizes) -> Result | None:
+    """The picture shrunk, if that shows a head too large for the first look, and loses no crowd."""
+    scale = _halvings(min(first.width, first.height) / rules.glance_side)
+    if scale >= first.scale or first.scores.sum() >= rules.few or _confidence(first) >= rules.sure:
+        return None
+    glance = count_at(scale)
+    assert glance.sizes is not None
+    large = (glance.sizes * first.scale > rules.largest) & (glance.scores >= rules.credible)
+    distances = np.linalg.norm(first.points[:, None] - glance.points[large], axis=2)
+    elsewhere = (distances > glance.sizes[large]).all(axis=1)
+    return glance if large.any() and first.scores[elsewhere].sum() < glance.scores.sum() else None
+
+
+def _approach(result: Result, count_at: CountAt, rules: BySizes) -> Result:
+    """Twice the size, while the heads are too small for the network and that finds more of them."""
+    scale = result.scale
+    while scale < 1 or (scale == 1 and 4 * result.width * result.height <= rules.enlarged_pixels):
+        assert result.sizes is not None
+        quantile = rules.shrunk_quantile if scale < 1 else rules.enlarged_quantile
+        are_small = result.count and np.quantile(result.sizes, quantile) * scale < rules.smallest
+        seems_empty = not (result.scores >= rules.credible).any()
+        if not are_small and not (seems_empty and scale < rules.searched_scale):
+            break
+        scale *= 2
+        closer = count_at(scale)
+        if closer.count > rules.worthwhile_gain * result.count and (closer.scores >= rules.credible).any():
+            result = closer
+        elif not seems_empty:
+            break
+    return result
 
 
 def _step_back(result: Result, count_at: CountAt, rules: ByScores) -> Result:

@@ -99,7 +99,7 @@ def _shake(planes: Tensor, rng: np.random.Generator) -> Tensor:
 
 def _darken(planes: Tensor, rng: np.random.Generator) -> Tensor:
     dim = 255 * log_uniform((0.1, 0.6), rng) * (planes / 255) ** rng.uniform(0.9, 1.3)
-    dim += rng.choice([0, rng.uniform(0, 4)]) * torch.randn_like(dim[:1])
+    dim += max(0, rng.uniform(-4, 4)) * torch.randn_like(dim[:1])
     if rng.random() < 0.3:  # a lamp or a caption
         (top, left), (height, width) = rng.integers(planes.shape[1], size=2), rng.integers(4, 50, 2)
         dim[:, top : top + height, left : left + width] += rng.uniform(100, 255)

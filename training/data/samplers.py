@@ -21,17 +21,19 @@ from crowdzoo.training.data.odds import CLUTTER, DRAWN, Odds, takes_turns
 from crowdzoo.training.data.sample import Sample
 from crowdzoo.training.data.selection import Selection
 from crowdzoo.training.data.store import ImageStore, Labels
+from crowdzoo.training.data.workers import spare_cores
 from crowdzoo.training.recipe import Recipe
 
 DRAWN_SCENES = 48
 _FIRST_DRAWN_SEED = 1_000_000  # tests and the example picture use low seeds
 _CLUTTER_PICTURES = 96
 _NOBODY = np.empty((0, 2), np.float32)
-_DECODED_AT_ONCE = 32
+_DECODED_AT_ONCE = 64
+_MOST_WORKERS = 16
 
 
 def build_samplers(
-    selection: Selection, recipe: Recipe, device: torch.device, scratch: Path
+    selection: Selection, recipe: Recipe, device: torch.device, scratch: Path, processes: int = 1
 ) -> tuple[CropSampler, CropSampler | None]:
     """The labelled images' sampler, and the unlabelled images' if there are any."""
     data, seed = recipe.data, recipe.schedule.seed
@@ -40,19 +42,20 @@ def build_samplers(
         _drawn() if data.drawn_share else (),
         _clutter() if data.clutter_share else (),
     )
-    store = ImageStore(images, device, scratch)
+    store = ImageStore(images, scratch)
     counts = [len(labels.points) for labels in store.labels]
     counts[: len(selection.labelled)] = [max(len(s.heads), s.people) for s in selection.labelled]
     odds = None if takes_turns(data) else Odds(counts, [labels.group for labels in store.labels], data)
-    labelled = CropSampler(store, recipe.crops, device, seed, odds, data.sets)
+    workers = min(spare_cores() // processes, _MOST_WORKERS) if device.type == "cuda" else 0
+    labelled = CropSampler(store, recipe.crops, device, seed, odds, data.sets, workers)
     if not selection.unlabelled:
         return labelled, None
     # These images have no points, which does not make them sparse.
     crops = replace(
         recipe.crops, images=recipe.crops.unlabelled_images or recipe.crops.images, sparse_scale=()
     )
-    store = ImageStore(_decoded(selection.unlabelled, recipe), device, scratch)
-    return labelled, CropSampler(store, crops, device, seed + 1, sets=data.sets)
+    store = ImageStore(_decoded(selection.unlabelled, recipe), scratch)
+    return labelled, CropSampler(store, crops, device, seed + 1, sets=data.sets, workers=workers)
 
 
 def decode(sample: Sample, resolution: Resolution) -> tuple[Pixels, Labels]:

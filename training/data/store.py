@@ -1,4 +1,4 @@
-"""Training images, decoded once and kept where the crops are cut."""
+"""Training images, decoded once."""
 
 import tempfile
 from collections.abc import Iterable
@@ -29,9 +29,9 @@ class Labels(NamedTuple):
 
 
 class ImageStore:
-    """On the GPU if they take under half of its free memory, else in a file that the system pages in."""
+    """In a file that the system pages in."""
 
-    def __init__(self, images: Iterable[tuple[Pixels, Labels]], device: torch.device, scratch: Path) -> None:
+    def __init__(self, images: Iterable[tuple[Pixels, Labels]], scratch: Path) -> None:
         self.labels: list[Labels] = []
         shapes = []
         with tempfile.TemporaryFile(dir=scratch) as file:
@@ -41,8 +41,6 @@ class ImageStore:
                 self.labels.append(labels)
             file.flush()
             everything = torch.from_numpy(np.memmap(file, np.uint8, "c"))
-        if device.type == "cuda" and everything.numel() < torch.cuda.mem_get_info(device)[0] / 2:
-            everything = everything.to(device)
         parts = everything.split([int(np.prod(shape)) for shape in shapes])
         self.images: list[Tensor] = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 

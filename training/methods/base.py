@@ -67,6 +67,9 @@ class Method(nn.Module):
         """Entered for the length of the run, for work that goes on beside the steps."""
         return nullcontext()
 
+    def compile_networks(self) -> None:
+        """With torch.compile, where a method's shapes are fixed."""
+
     def forward(self, step: Step) -> dict[str, Tensor]:
         """Figures for the log. The one named `loss` is minimised."""
         raise NotImplementedError

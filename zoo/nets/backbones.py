@@ -26,21 +26,25 @@ def build_backbone(
 ) -> tuple[torch.nn.Module, list[int]]:
     """The module, which returns a map per stride, and the channels of each."""
     stages = _stages(name, strides)
-    if imagenet:
+    backbone = create_model(name, pretrained=imagenet, features_only=True, out_indices=stages)
+    if hasattr(backbone, "blocks") and "stage" in backbone.feature_info.info[stages[-1]]:
+        # MobileNets and EfficientNets would still run the stages that nothing reads.
+        backbone.blocks = backbone.blocks[: backbone.feature_info.get("stage", stages[-1])]
+    return backbone, backbone.feature_info.channels()
+
+
+def create_model(name: str, *, pretrained: bool, **options: Any) -> Any:
+    if pretrained:
         huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     log = logging.getLogger("timm")
     level = log.level
     log.setLevel(logging.ERROR)  # it warns that the classifier's weights go unused
     try:
-        backbone: Any = timm.create_model(name, pretrained=imagenet, features_only=True, out_indices=stages)
+        return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # the Hub client's errors share no base
         raise CrowdzooError(f"Could not get the ImageNet weights of {name}: {error}") from error
     finally:
         log.setLevel(level)
-    if hasattr(backbone, "blocks") and "stage" in backbone.feature_info.info[stages[-1]]:
-        # MobileNets and EfficientNets would still run the stages that nothing reads.
-        backbone.blocks = backbone.blocks[: backbone.feature_info.get("stage", stages[-1])]
-    return backbone, backbone.feature_info.channels()
 
 
 def _stages(name: str, strides: tuple[int, ...]) -> tuple[int, ...]:

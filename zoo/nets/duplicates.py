@@ -28,7 +28,11 @@ def demote_duplicates(scores: Tensor, x: Tensor, y: Tensor, sizes: Tensor | None
         for padded in (functional.pad(plane, (1, 1, 1, 1)) for plane in own)
     )
     dx, dy = their_across - across, their_down - down
-    radius = rules.radius if sizes is None else (rules.radius_in_heads * sizes).clamp(min=rules.radius)
+    radius = (
+        best.new_full((), rules.radius)
+        if sizes is None
+        else (rules.radius_in_heads * sizes).clamp(min=rules.radius)
+    )
     nearness = ((dx * dx + dy * dy) * (-1 / (radius * radius))).exp()
     if sizes is None:
         overlap = their_best * nearness * ((their_best - best) * rules.sharpness).sigmoid()

@@ -14,10 +14,7 @@ class CompactNeck(nn.Module):
         widths = (width, *tower)
         self.fine, self.coarse = (nn.Sequential(*normed(inputs, width, 1)) for inputs in channels)
         self.blocks = nn.Sequential(*(Residual(width) for _ in range(blocks)))
-        layers = [
-            (*normed(inputs, outputs, 3), nn.ReLU(inplace=True)) for inputs, outputs in pairwise(widths)
-        ]
-        self.tower = nn.Sequential(*(module for layer in layers for module in layer))
+        self.tower = tower_of(widths)
         self.outputs = widths[-1]
 
     def fuse(self, fine: Tensor, coarse: Tensor) -> Tensor:
@@ -33,6 +30,15 @@ class Residual(nn.Sequential):
         return input + super().forward(input)
 
 
+class NormedResidual(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        super().__init__(*normed(width, width, 3), nn.ReLU(inplace=True), *normed(width, width, 3))
+        nn.init.constant_(self.get_parameter("4.weight"), 0.2)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return (input + super().forward(input)).relu()
+
+
 def starting_at_zero(layer: nn.Conv2d) -> nn.Conv2d:
     """For a branch that is added to trained layers, so that they start undisturbed."""
     for tensor in layer.parameters():
@@ -40,8 +46,13 @@ def starting_at_zero(layer: nn.Conv2d) -> nn.Conv2d:
     return layer
 
 
-def normed(inputs: int, outputs: int, size: int) -> tuple[nn.Module, nn.Module]:
-    return nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs)
+def normed(inputs: int, outputs: int, size: int, stride: int = 1) -> tuple[nn.Module, nn.Module]:
+    return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+
+
+def tower_of(widths: Sequence[int]) -> nn.Sequential:
+    layers = [(*normed(inputs, outputs, 3), nn.ReLU(inplace=True)) for inputs, outputs in pairwise(widths)]
+    return nn.Sequential(*(module for layer in layers for module in layer))
 
 
 def doubled(features: Tensor) -> Tensor:

@@ -11,13 +11,15 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
+from crowdzoo.config import ALIGNMENT, ANCHORS_PER_CELL, STRIDE
 from crowdzoo.decoding import Haze, Presence, Repeats
+from crowdzoo.nets import dinov2
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
 from crowdzoo.nets.base import CountingNetwork, unpadded
 from crowdzoo.nets.context import Context, credence
 from crowdzoo.nets.duplicates import demote_duplicates
-from crowdzoo.nets.layers import CompactNeck, Residual, add_doubled, doubled, starting_at_zero
+from crowdzoo.nets.layers import CompactNeck, doubled, tower_of
+from crowdzoo.nets.pyramid import Pyramid, PyramidSettings
 
 PITCH = STRIDE // 2
 """The anchors of all cells form one lattice. Node (row, column) is at PITCH * (column + 1/2, row + 1/2)."""
@@ -37,12 +39,8 @@ class P2PNetSettings:
     """The compact head's 3 x 3 layers."""
     blocks: int = 0
     """Residual blocks before that tower."""
-    deep: int = 0
-    """The width of a layer that brings in the backbone's map at stride 32. 0 stops at stride 16."""
-    middle_blocks: int = 0
-    """Residual blocks at stride 16."""
-    sizes: bool = False
-    """Predict each head's diameter."""
+    pyramid: PyramidSettings | None = None
+    """In place of `width` and `blocks`. With it, or with DINOv2 as the backbone, heads get sizes."""
     threshold: float = 0.5
     """The published head counts the scores above this. The compact head has a count channel."""
     repeats: Repeats = field(default_factory=Repeats)
@@ -56,7 +54,11 @@ class P2PNetSettings:
 
     def __post_init__(self) -> None:
         if (self.context or self.blocks or self.sizes) and self.head != "compact":
-            raise ValueError("blocks and sizes need the compact head")
+            raise ValueError(f"blocks, a pyramid and {dinov2.NAME} need the compact head")
+
+    @property
+    def sizes(self) -> bool:
+        return bool(self.pyramid) or self.backbone == dinov2.NAME
 
 
 class Proposals(NamedTuple):
@@ -67,6 +69,7 @@ class Proposals(NamedTuple):
     density: Tensor | None  # (batch, rows, columns)
     cells: tuple[int, int]  # rows, columns
     log_sizes: Tensor | None = None  # (batch, rows, columns)
+    features: tuple[Tensor, ...] = ()  # at strides 8 and 16, of the pictures that the network ran
 
     def of(self, crops: Tensor) -> "Proposals":
         return Proposals._make(
@@ -90,42 +93,65 @@ class Proposals(NamedTuple):
 
 class P2PNet(CountingNetwork):
     def __init__(self, settings: P2PNetSettings, *, imagenet: bool = False) -> None:
+        is_transformer, compact = settings.backbone == dinov2.NAME, settings.head == "compact"
         record = pretrained_record(settings.backbone)
         settings = replace(settings, mean=settings.mean or record.mean, std=settings.std or record.std)
         super().__init__(settings.mean, settings.std)
         self.settings = settings
-        strides = (8, 16, 32) if settings.deep else (8, 16)
-        self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet, strides=strides)
-        self.deep = _deep_layers(channels.pop(), settings.deep, channels[1]) if settings.deep else None
-        self.middle = nn.Sequential(*(Residual(channels[1]) for _ in range(settings.middle_blocks)))
+        neck: Pyramid | dinov2.DetailNeck | None = None
+        if is_transformer:
+            self.backbone = dinov2.WindowedTransformer(pretrained=imagenet)
+            neck = dinov2.DetailNeck(settings.width, settings.blocks)
+        else:
+            strides = settings.pyramid.backbone_strides if settings.pyramid else (8, 16)
+            self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet, strides=strides)
+            neck = Pyramid(channels, settings.pyramid) if settings.pyramid else None
+        self.neck = neck
         self.context = (
             Context(settings.backbone, channels[1], imagenet=imagenet) if settings.context else None
         )
-        compact = settings.head == "compact"
-        self.head = (CompactHead if compact else PublishedHead)(channels, settings)
+        self.head: nn.Module
+        if neck:
+            self.alignment, self.head = neck.alignment, SizingHead((neck.widths[0], *settings.tower))
+        else:
+            self.head = (CompactHead if compact else PublishedHead)(channels, settings)
         self.output_names = ("scores", "points", "count", *["density"] * compact, *["sizes"] * settings.sizes)
 
     def architecture(self) -> dict[str, Any]:
         return asdict(self.settings)
 
     def head_map(self, normalised: Tensor) -> Tensor:
-        fine, coarse, *deepest = self.backbone(normalised)
+        return self._maps(normalised)[0]
+
+    def _maps(self, normalised: Tensor) -> tuple[Tensor, ...]:
+        """The head's map, and the two that it is made from."""
+        maps = self.backbone(normalised)
+        fine, coarse = self.neck(normalised, maps) if self.neck else maps
         if self.context:
             coarse, presence = self.context(normalised, coarse)
-            return torch.cat([self.head(fine, coarse), presence], dim=1)
-        return self.head(fine, self.middle(add_doubled(coarse, self.deep(*deepest)) if self.deep else coarse))
+            return torch.cat([self.head(fine, coarse), presence], dim=1), fine, coarse
+        return self.head(fine, coarse), fine, coarse
 
     def propose(self, images: Tensor, *, mosaic: bool = False) -> Proposals:
         """With `mosaic`, square crops that come in fours are run as one picture."""
-        head = _quartered(self(_joined(images))) if mosaic and len(images) % 4 == 0 else self(images)
+        joined = mosaic and len(images) % 4 == 0
+        images = _joined(images) if joined else images
+        head, *features = (
+            _cropped(cells, *images.shape[1:3], stride)
+            for cells, stride in zip(self._maps(self.normalise(images)), (8, 8, 16), strict=True)
+        )
+        head = _quartered(head) if joined else head
         with torch.autocast(head.device.type, enabled=False):
             head = head.float()
             logits, across, down, density = _planes(head, *_anchors(head))
         log_sizes = head[:, _LAST_CHANNEL] + math.log(_USUAL_HEAD) if self.settings.sizes else None
         cells = head.shape[2], head.shape[3]
-        return Proposals(_in_order(logits), _as_points(across, down), density, cells, log_sizes)
+        return Proposals(
+            _in_order(logits), _as_points(across, down), density, cells, log_sizes, tuple(features)
+        )
 
     def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
+        head = _cropped(head, height, width) if self.neck else head
         x, y = _anchors(head)
         inside = (x - PITCH / 2 < width).float() * (y - PITCH / 2 < height).float()
         logits, across, down, density = _planes(head, x, y)
@@ -189,17 +215,41 @@ class CompactHead(CompactNeck):
 
     def __init__(self, channels: list[int], settings: P2PNetSettings) -> None:
         super().__init__(channels, settings.width, settings.tower, settings.blocks)
-        self.output = nn.Conv2d(self.outputs, _POINT_CHANNELS + 1 + settings.sizes, 3, padding=1)
-        nn.init.normal_(self.output.weight, std=0.01)
-        # Starting at "almost nobody" spares the first steps from unlearning a head on every anchor.
-        self.output.bias = nn.Parameter(
-            torch.tensor([-4.0] * 4 + [0.0] * 8 + [-3.0] + [0.0] * settings.sizes)
-        )
-        gain = torch.tensor([1.0] * 4 + [STRIDE] * 8 + [1.0] * (1 + settings.sizes))
-        self.register_buffer("gain", gain.view(1, -1, 1, 1), persistent=False)
+        self.output, gain = _output_layer(self.outputs, sizes=False)
+        self.register_buffer("gain", gain, persistent=False)
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
         return self.output(self.fuse(fine, coarse)) * self.gain
+
+
+class SizingHead(nn.Module):
+    """The compact head's channels and a size, for a neck whose fine map already holds the coarse one."""
+
+    gain: Tensor
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.tower = tower_of(widths)
+        self.output, gain = _output_layer(widths[-1], sizes=True)
+        self.register_buffer("gain", gain, persistent=False)
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        return self.output(self.tower(fine)) * self.gain
+
+
+def _output_layer(inputs: int, *, sizes: bool) -> tuple[nn.Conv2d, Tensor]:
+    """The layer, and the factors that turn its offsets into pixels."""
+    layer = nn.Conv2d(inputs, _LAST_CHANNEL + sizes, 3, padding=1)
+    nn.init.normal_(layer.weight, std=0.004 if sizes else 0.01)
+    # Starting at "almost nobody" spares the first steps from unlearning a head on every anchor.
+    layer.bias = nn.Parameter(torch.tensor([-4.0] * 4 + [0.0] * 8 + [-3.0] + [0.0] * sizes))
+    return layer, torch.tensor([1.0] * 4 + [STRIDE] * 8 + [1.0] * (1 + sizes)).view(1, -1, 1, 1)
+
+
+def _cropped(cells: Tensor, height: int, width: int, stride: int = STRIDE) -> Tensor:
+    """To the padding that every network has, where this one needed more."""
+    rows, columns = ((side + ALIGNMENT - 1) // ALIGNMENT * (ALIGNMENT // stride) for side in (height, width))
+    return cells[..., :rows, :columns]
 
 
 def _without_haze(density: Tensor, haze: Haze) -> Tensor:
@@ -208,11 +258,6 @@ def _without_haze(density: Tensor, haze: Haze) -> Tensor:
         return density
     around = nn.functional.avg_pool2d(density[:, None], haze.cells, 1, haze.cells // 2)[:, 0] * haze.cells**2
     return density * ((around - haze.none) / (haze.whole - haze.none)).clamp(0, 1)
-
-
-def _deep_layers(inputs: int, width: int, outputs: int) -> nn.Module:
-    last = starting_at_zero(nn.Conv2d(width, outputs, 3, padding=1))
-    return nn.Sequential(nn.Conv2d(inputs, width, 1), nn.ReLU(inplace=True), last)
 
 
 def _joined(images: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ class Frame(Picture):
         self, decoded: av.VideoFrame, feed: Feed, index: int, time: float, clock: datetime | None = None
     ) -> None:
         self.source, self.feed, self.frame, self.time, self.clock = feed.source, feed, index, time, clock
-        self._decoded, self._orientation = decoded, _orientation(decoded)
+        self._video_frame, self._orientation = decoded, _orientation(decoded)
         self.width, self.height = _shown_size(decoded)[:: -1 if self.is_turned else 1]
         self._last: tuple[float, Pixels] | None = None
 
@@ -58,11 +58,11 @@ class Frame(Picture):
         width, height = self.checked_size_at(scale)[:: -1 if self.is_turned else 1]
         method = (
             "AREA"
-            if width <= self._decoded.width and height <= self._decoded.height and scale < 1
+            if width <= self._video_frame.width and height <= self._video_frame.height and scale < 1
             else "BICUBIC"
         )
         converted = av.video.reformatter.VideoReformatter().reformat(
-            self._decoded, width, height, "rgb24", interpolation=method, threads=1
+            self._video_frame, width, height, "rgb24", interpolation=method, threads=1
         )
         pixels: Any = UPRIGHT.get(self._orientation, np.asarray)(converted.to_ndarray())
         self._last = scale, pixels
@@ -127,7 +127,8 @@ def cause(error: Exception) -> str:
 
 def _orientation(frame: av.VideoFrame) -> int:
     """Its display matrix, as an EXIF orientation. `frame.rotation` takes a mirror for a half turn."""
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # `frame.side_data` would keep the frame alive
+    # `frame.side_data` would keep the frame alive.
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return 1
     a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()

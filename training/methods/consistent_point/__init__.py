@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
@@ -20,6 +22,7 @@ from crowdzoo.training.data.store import upload
 from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.methods.consistent_point import losses
 from crowdzoo.training.methods.consistent_point.compact import Targets, compact_losses
+from crowdzoo.training.methods.consistent_point.distillation import Distillation, imitation_losses
 from crowdzoo.training.methods.consistent_point.matching import match
 from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
 from crowdzoo.training.methods.count_loss import heads_per_cell
@@ -46,6 +49,11 @@ class Settings:
     count_weight: float = 1.0
     total_weight: float = 1.0
     size_weight: float = 0.3
+    teacher: str = ""
+    """A finished model that teaches in place of the network's own average, and on labelled crops too."""
+    imitation_weight: float = 1.0
+    feature_weight: float = 1.5
+    """It fades over the second half of the run, which leaves the student's capacity to the heads."""
     # For both.
     unlabelled_weight: float = 0.1
     """0 trains on the labelled images only."""
@@ -70,12 +78,15 @@ class Settings:
         )
         require_within(self, 0, 1e6, "neighbour_weight", "count_weight", "offset_weight", "total_weight")
         require_within(self, 0, 1e6, "classification_weight", "size_weight", "unlabelled_weight")
+        require_within(self, 0, 1e6, "imitation_weight", "feature_weight")
+        if self.teacher and self.framework != "mean-teacher":
+            raise ValueError("a teacher needs the framework mean-teacher")
         if self.teacher_decay != "epoch":
             require_within(self, 0, 1, "teacher_decay")
 
 
 class ConsistentPoint(Method):
-    unchangeable = ("framework",)
+    unchangeable = ("framework", "teacher")
     network: P2PNet
     partner: P2PNet
     """The teacher, or the second network of cross pseudo supervision."""
@@ -95,36 +106,56 @@ class ConsistentPoint(Method):
                     weight.mul_(1 + 0.2 * torch.randn_like(weight))
         self.network, self.partner = network, partner
         self._teacher = MovingAverage(partner, network)
+        self.distillation = Distillation(self.settings.teacher, network) if self.settings.teacher else None
+        self._propose: Callable[..., Proposals] = network.propose
+
+    def compile_networks(self) -> None:
+        self._propose = torch.compile(self._propose, dynamic=False)
+        if self.distillation:
+            self.distillation.look = torch.compile(self.distillation.look, dynamic=False)
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         settings, crops = self.settings, step.labelled.draw(step.batch_number, step.rng)
         # A teacher that moves once an epoch knows nothing until the first one has ended.
         taught = settings.teacher_decay != "epoch" or self._crossed or step.index >= step.steps_per_epoch
-        taught = taught and self.uses_unlabelled and step.progress >= settings.burn_in
+        taught = self.uses_unlabelled and (
+            bool(self.distillation) or (taught and step.progress >= settings.burn_in)
+        )
         known = upload(crops.known, crops.images.device).float()
-        gapped = upload(np.flatnonzero(~crops.known.all((1, 2)) & taught), known.device)
-        unspoiled = crops.images[gapped]
+        gapped = upload(_crops_with_gaps(crops.known) if taught else np.empty(0, int), known.device)
+        unspoiled, guide = crops.images[gapped], self._guide(crops.images, step)
         answers = self._answers(step.spoiled(crops), step)
         parts = [self._losses(answer, _labelled_targets(crops, known)) for answer in answers]
         figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
         if (density := answers[0].density) is not None and step.labelled.odds:
-            miscounts = (density * known).sum((1, 2)) - upload(np.float32(crops.counts), known.device)
-            step.labelled.odds.note([window.image for window in crops.windows], miscounts.abs())
+            people = upload(np.array(crops.counts, np.float32), known.device)
+            miscounts = ((density * known).sum((1, 2)) - people).abs()
+            step.labelled.odds.note([window.image for window in crops.windows], miscounts)
+        if guide:
+            figures["imitation"], figures["features"] = self._imitate(answers[0], guide, step)
+            fading = settings.feature_weight * min(1, 2 * (1 - step.progress))
+            figures["loss"] += settings.imitation_weight * figures["imitation"] + fading * figures["features"]
         if len(gapped):
-            loss, _ = self._taught_loss([a.of(gapped) for a in answers], unspoiled, 1 - known[gapped], step)
+            loss, _ = self._taught_loss(
+                [answer.of(gapped) for answer in answers],
+                unspoiled,
+                guide and guide.of(gapped),
+                1 - known[gapped],
+                step,
+            )
             figures["ignored"] = loss * len(gapped) / len(known)
         if taught and step.unlabelled:
             images = step.unlabelled.draw(step.batch_number, step.rng).images
             view = recolour(images, settings.student_colour, settings.student_colour / 2, step.rng)
             everywhere = known.new_ones(len(images), *known.shape[1:])
             figures["unlabelled"], figures["pseudo_points"] = self._taught_loss(
-                self._answers(view, step), images, everywhere, step
+                self._answers(view, step), images, self._guide(images, step), everywhere, step
             )
         unsupervised = figures.get("ignored", 0) + figures.get("unlabelled", 0)
         return figures | {"loss": figures["loss"] + settings.unlabelled_weight * unsupervised}
 
     def after_step(self, step: Step) -> None:
-        if self._crossed:
+        if self._crossed or self.distillation:
             return
         decay = self.settings.teacher_decay
         epoch, place = divmod(step.index, step.steps_per_epoch)
@@ -135,6 +166,11 @@ class ConsistentPoint(Method):
 
     def describe(self, semi_supervised: bool) -> str:
         settings = self.settings
+        if settings.teacher:
+            return (
+                f"The labels, and the count map, sizes and features of {Path(settings.teacher).name}, "
+                "which is also Consistent-Point's teacher where labels are missing."
+            )
         if not semi_supervised:
             return "Supervised, with P2PNet's one-to-one matching. No unlabelled image was used."
         return (
@@ -144,18 +180,29 @@ class ConsistentPoint(Method):
         )
 
     def _answers(self, images: Tensor, step: Step) -> list[Proposals]:
-        students = [self.network, self.partner] if self._crossed else [self.network]
+        students = [self._propose, self.partner.propose] if self._crossed else [self._propose]
         with step.autocast():
-            return [student.propose(images, mosaic=step.labelled.settings.mosaic) for student in students]
+            return [propose(images, mosaic=step.labelled.settings.mosaic) for propose in students]
+
+    def _guide(self, images: Tensor, step: Step) -> Proposals | None:
+        with step.autocast():
+            mosaic = step.labelled.settings.mosaic
+            return self.distillation.guide(images, mosaic=mosaic) if self.distillation else None
+
+    def _imitate(self, answer: Proposals, guide: Proposals, step: Step) -> tuple[Tensor, Tensor]:
+        assert self.distillation
+        counts, sizes = imitation_losses(answer, guide, self.settings.total_weight)
+        with step.autocast():
+            return counts + self.settings.size_weight * sizes, self.distillation.unlikeness(answer, guide)
 
     def _taught_loss(
-        self, answers: list[Proposals], images: Tensor, region: Tensor, step: Step
+        self, answers: list[Proposals], images: Tensor, guide: Proposals | None, region: Tensor, step: Step
     ) -> tuple[Tensor, Tensor]:
         """The loss in the cells that have no labels, and the pseudo-points in a crop."""
-        mirror = self.settings.student_mirror and not self._crossed
+        mirror = self.settings.student_mirror and not self._crossed and not guide
         with torch.no_grad():
-            teachers = answers[::-1]
-            if not self._crossed:
+            teachers = [guide] if guide else answers[::-1]
+            if not self._crossed and not guide:
                 with step.autocast():
                     teachers = [self.partner.eval().propose(images.flip(2) if mirror else images)]
             targets = [self._taught_targets(teacher, region, mirror) for teacher in teachers]
@@ -192,6 +239,12 @@ class ConsistentPoint(Method):
             figures["neighbours"] = losses.neighbour_loss(proposals, matches, heads)
             loss = loss + settings.neighbour_weight * figures["neighbours"]
         return figures | {"loss": loss}
+
+
+def _crops_with_gaps(known: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """In a large batch, some whole ones make up the number: a GPU plans its work anew for each size."""
+    whole, step = known.all((1, 2)), max(1, len(known) // 8)
+    return np.argsort(whole, kind="stable")[: -(-np.count_nonzero(~whole) // step) * step]
 
 
 def _labelled_targets(crops: Crops, known: Tensor) -> Targets:

@@ -61,7 +61,7 @@ def compact_losses(proposals: Proposals, targets: Targets, total_weight: float) 
     """Each is a sum over the crops."""
     assert proposals.density is not None
     heads, logits, points = targets.heads, proposals.logits.flatten(), proposals.points.flatten(0, 1)
-    share = ((targets.density * targets.counted).sum((1, 2)) + _FEW).rsqrt() / _FEW
+    share = crop_shares(targets.density * targets.counted)
     chosen, matched = match_greedily(proposals, heads, targets.weights > 0)
     weights = targets.weights * matched * share[heads.crop]
     free = 1 - torch.zeros_like(logits).index_add_(0, chosen, matched.float())
@@ -89,6 +89,10 @@ def compact_losses(proposals: Proposals, targets: Targets, total_weight: float) 
         found = proposals.log_sizes.flatten().index_select(0, chosen // ANCHORS_PER_CELL)
         losses["size"] = ((found - heads.sizes.clamp(min=2).log()).abs() * (heads.sizes > 0)) @ weights
     return losses
+
+
+def crop_shares(density: Tensor) -> Tensor:
+    return (density.sum((1, 2)) + _FEW).rsqrt() / _FEW
 
 
 def _around(proposals: Proposals, heads: Heads, side: int) -> Tensor:

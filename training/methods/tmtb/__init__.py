@@ -156,7 +156,9 @@ class TasteMoreTasteBetter(Method):
                 planes.append(step.labelled.cut(image, window))
             if len(planes) == self.settings.inpainting.crops:
                 break
-        return _weak_view(torch.stack(planes).float().permute(0, 2, 3, 1), step) if planes else None
+        if not planes:
+            return None
+        return _weak_view(torch.stack(planes).to(self.network.mean).permute(0, 2, 3, 1), step)
 
     def _inpainted_loss(self, weak: Tensor, time: float, step: Step) -> Tensor:
         strong = views.strong_view(weak, step.rng)
