@@ -32,7 +32,9 @@ from crowdzoo.training.metrics import count_matches
 from crowdzoo.training.run import Run, train
 
 BUNDLED = [entry.name for entry in crowdzoo.list_models() if entry.status == "bundled"]
-H100_FRAMES, P2PNET_GAIN = 1000, 3  # the targets; a smaller card will miss the first
+# The targets. A smaller card will miss the first.
+H100_FRAMES = {"consistent-point-small": 1000, "consistent-point-nano": 2000}
+P2PNET_GAIN = 3
 
 
 def prediction(device):
@@ -56,11 +58,8 @@ def prediction(device):
         )
         same = count_matches(result.points, expected.points, 1) / max(result.count, expected.count)
         yield f"{title}: % of points within 1 px of the CPU's", 100 * same, same >= 0.95
-        rate, has_target = (
-            frames_a_second(model, image),
-            (name, precision) == ("consistent-point-nano", "fp16"),
-        )
-        yield f"{title}: 1080p frames a second", rate, rate >= H100_FRAMES if has_target else None
+        rate, target = frames_a_second(model, image), H100_FRAMES.get(name) if precision == "fp16" else None
+        yield f"{title}: 1080p frames a second", rate, rate >= target if target else None
 
 
 def frames_a_second(model, image):

@@ -31,6 +31,7 @@ from crowdzoo.training.processes import Processes
 from crowdzoo.training.recipe import load_recipe
 
 WARM_STEPS, TIMED_STEPS = 10, 40
+ALONE = ["method.teacher=''", "schedule.compile=false", "crops.images=16"]
 PLAIN = ["schedule.precision=fp32", "method.match_window=0", "optimizer.kind=adam", "optimizer.frozen=[]"]
 PLAIN += ["schedule.average_decay=0"]
 
@@ -38,7 +39,7 @@ PLAIN += ["schedule.average_decay=0"]
 def measure(recipe_name, data, device_name):
     """Both loops see the same crops. The plain one goes first, before the allocator is tuned."""
     device = find_device(device_name)
-    ours, plain = load_recipe(recipe_name), load_recipe(recipe_name, PLAIN)
+    ours, plain = (load_recipe(recipe_name, [*ALONE, *more]) for more in ([], PLAIN))
     with tempfile.TemporaryDirectory() as scratch:
         dataset = find_dataset(data or drawn_dataset(Path(scratch)))
         selection = replace(select([dataset], ours.data, 0), unlabelled=[])

@@ -206,7 +206,8 @@ def test_the_compact_losses_never_read_a_value_on_the_host():
 def test_a_mosaic_gives_each_crop_its_own_answer():
     settings = {"family": "p2pnet", "backbone": "mobilenetv4_conv_small", "head": "compact", "width": 8}
     network = build_network(settings)
-    network.head_map = lambda pixels: torch.nn.functional.avg_pool2d(pixels, 8)[:, :1].expand(-1, 13, -1, -1)
+    network.backbone.forward = lambda pixels: [torch.nn.functional.avg_pool2d(pixels, 8)] * 2
+    network.head.forward = lambda fine, coarse: fine[:, :1].expand(-1, 13, -1, -1)
     crops = 255 * torch.rand(8, 32, 32, 3)
     torch.testing.assert_close(network.propose(crops, mosaic=True)[:3], network.propose(crops)[:3])
 

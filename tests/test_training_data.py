@@ -102,7 +102,7 @@ def test_empty_images_get_at_least_their_share_of_the_crops(write_scenes, tmp_pa
     chosen = select(
         [find_dataset(tmp_path / "set"), find_dataset(tmp_path / "empty", nobody=True)], recipe.data, 0
     )
-    sampler, _ = build_samplers(chosen, recipe, tmp_path)
+    sampler, _ = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)
     windows = sampler.draw(0, np.random.default_rng(0)).windows
     assert np.mean([not len(sampler.store.labels[w.image].points) for w in windows]) == pytest.approx(
         expected, abs=0.06
@@ -137,7 +137,7 @@ def test_large_frames_are_learned_at_the_size_that_prediction_starts_from(tmp_pa
     (tmp_path / "frame.txt").write_text("1000 600")
     recipe = load_recipe(name, adapting=True)
     chosen = select([find_dataset(tmp_path)], recipe.data, 0)
-    store = build_samplers(chosen, recipe, tmp_path)[0].store
+    store = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)[0].store
     assert store.images[0].shape[1] == 2560 * shrinking
     assert store.labels[0].points.tolist() == [[1000 * shrinking, 600 * shrinking]]
 
@@ -198,7 +198,7 @@ def test_unlabelled_images_are_not_taken_for_sparse_ones(write_scenes, tmp_path)
     recipe = load_recipe("consistent-point-small", [*settings, "crops.unlabelled_images=20"], adapting=True)
     recipe = replace(recipe, crops=replace(recipe.crops, sparse_scale=(0.25, 0.25)))
     chosen = select([find_dataset(write_scenes(tmp_path / "set", 6))], recipe.data, 0)
-    _, unlabelled = build_samplers(chosen, recipe, tmp_path)
+    _, unlabelled = build_samplers(chosen, recipe, torch.device("cpu"), tmp_path)
     assert {w.width for w in unlabelled.draw(0, np.random.default_rng(0)).windows} == {recipe.crops.size}
 
 

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from crowdzoo.chunks import mapped, png_chunks
 from crowdzoo.damage import check_whole
-from crowdzoo.errors import ImageError, TooLargeError
+from crowdzoo.errors import ImageError, TooLargeError, is_installed
 from crowdzoo.jpeg import JPEG_SCALES, JPEG_START, quick_jpeg, watched_jpeg
 from crowdzoo.rgb import Pixels, is_narrow_deep_colour, to_rgb, with_low_bytes
 from crowdzoo.video.addresses import Feed, is_video_file, redacted
@@ -28,7 +27,7 @@ MAX_SIDE = 65_500
 MAX_FILE_BYTES = 2**31
 
 # Listed, because some of Pillow's other readers start outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in (
@@ -50,7 +49,11 @@ _VIDEO_START = re.compile(  # MP4 and QuickTime, Matroska, AVI, MPEG-PS, FLV, an
 )
 _HELD_FILE_BYTES = 2**26  # a larger file is read again for its pixels, not kept in memory
 
-pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+if is_installed("pillow_heif"):  # GPU images lack it
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    _FORMATS += ("HEIF",)
 if Image.MAX_IMAGE_PIXELS is not None:  # its default refuses the photos of a 200-megapixel phone
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 # Editors store profiles and histories of more than its default of a megabyte.

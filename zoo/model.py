@@ -174,7 +174,7 @@ class Model:
     def _finish_batch(self, group: Sequence[Any]) -> Sequence[_Counted]:
         if len(group) == 1:
             return [_attempt(self._finish, group[0])] if isinstance(group[0], _Prepared) else group
-        outputs = self.backend.run([item.pixels for item in group])
+        outputs = self.backend.shortlist([item.pixels for item in group])
         return [
             _attempt(self._finish, item, {name: values[place] for name, values in outputs.items()})
             for place, item in enumerate(group)

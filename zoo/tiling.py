@@ -30,7 +30,7 @@ def run_in_tiles(backend: Backend, pixels: Pixels, tile: int, margin: int) -> Ou
     """
     height, width = pixels.shape[:2]
     if fits_whole(backend, pixels, tile):
-        return {name: value[0] for name, value in backend.run(pixels[None]).items()}
+        return {name: value[0] for name, value in backend.shortlist(pixels[None]).items()}
 
     tile = min(tile, backend.max_side - _SEAM_GRID)  # seams are rounded, so a tile can come out larger
     grid = (aligned(height) // STRIDE, aligned(width) // STRIDE, ANCHORS_PER_CELL)

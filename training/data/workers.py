@@ -1,5 +1,6 @@
 """Batches cut ahead by other processes: a GPU trains on more crops than one core can cut."""
 
+import gc
 import mmap
 import multiprocessing
 import os
@@ -54,6 +55,7 @@ class Workers:
 
 
 def _begin(cut: Cut, slots: Tensor) -> None:
+    gc.freeze()  # freeing one of the parent's GPU tensors would crash a forked process
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()

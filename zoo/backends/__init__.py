@@ -76,9 +76,11 @@ def _on_gpu(model: StoredModel, backend: str, device: str, precision: str) -> Ba
     card, causes = gpu.find(device), []
     for name in GPU_BACKENDS if backend == "auto" else [backend]:
         try:
+            if name != "torch":  # which brings the CUDA of its own build
+                card.require_driver()
             opened = _open(model, name, card.device, precision)
             check_first_use(model, opened, card)
-        except CrowdzooError as error:
+        except Exception as error:  # the runtimes' errors share no base
             causes.append(f"{name}: {error}")
         else:
             return opened

@@ -30,6 +30,10 @@ class Backend:
         """The exported graph's outputs. Safe to call from several threads."""
         raise NotImplementedError
 
+    def shortlist(self, images: Images) -> Outputs:
+        """Likewise, but proposals that are not among the `count` best may be left out."""
+        return self.run(images)
+
 
 class FixedShape(Backend):
     """Fills up the batches of an export that takes one batch size only."""

@@ -13,6 +13,7 @@ LANES = 3
 _SMALL_NETWORK_BYTES = 20_000_000
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 _NO_DEVICE = 100
+_CUDA_VERSION = 13
 
 
 class Card(NamedTuple):
@@ -28,6 +29,13 @@ class Card(NamedTuple):
     @property
     def kind(self) -> str:
         return f"{self.name} (compute capability {self.capability})"
+
+    def require_driver(self) -> None:
+        if self.driver < 1000 * _CUDA_VERSION:
+            raise CrowdzooError(
+                f"It needs a driver for CUDA {_CUDA_VERSION} (580 or later), and this one is for CUDA "
+                f"{self.driver // 1000}.{self.driver % 1000 // 10}"
+            )
 
 
 def find(device: str = "auto") -> Card:

@@ -1,5 +1,7 @@
 """ONNX Runtime, on CUDA or on the CPU, where it is the default if OpenVINO is not installed."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +39,11 @@ class CudaBackend(OnnxRuntimeBackend):
 
         if _CUDA not in ort.get_available_providers():
             raise CrowdzooError("This build of ONNX Runtime has no CUDA. Replace it with onnxruntime-gpu")
-        ort.preload_dlls()
+        with redirect_stdout(sys.stderr):  # standard output may be JSON
+            ort.preload_dlls()
         # An exhaustive search would be repeated for every image size.
         options = {"device_id": int(device.partition(":")[2]), "cudnn_conv_algo_search": "HEURISTIC"}
+        options["use_tf32"] = 0
         session = open_session(graph_for_gpu(file.read_bytes(), precision, file), [(_CUDA, options)])
         if _CUDA not in session.get_providers():  # it falls back to the CPU without an error
             raise CrowdzooError(

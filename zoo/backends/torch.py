@@ -46,11 +46,17 @@ class CudaBackend(TorchBackend):
         self.batch, self.lanes = gpu.batch_and_lanes(sum(weight.nbytes for weight in network.parameters()))
         self._lanes = gpu.Lanes(lambda: CudaLane(self._infer, torch.device(device)))
 
-    @torch.inference_mode()
     def run(self, images: Images) -> Outputs:
+        return self._in_a_lane(images, shortlist=False)
+
+    def shortlist(self, images: Images) -> Outputs:
+        return self._in_a_lane(images, shortlist=True)
+
+    @torch.inference_mode()
+    def _in_a_lane(self, images: Images, *, shortlist: bool) -> Outputs:
         try:
             with self._lanes.borrow() as lane:
-                return lane.run(images)
+                return lane.run(images, shortlist=shortlist)
         except RuntimeError as error:
             raise CrowdzooError(f"PyTorch failed on {self.device}: {str(error).splitlines()[0]}") from error
 
@@ -59,6 +65,8 @@ def open_model(model: StoredModel, device: str, precision: str) -> TorchBackend:
     chosen = find_device(device)
     fastest = "fp16" if chosen.type == "cuda" else fastest_precision(chosen)
     precision = choose_precision(model, precision, list(dict.fromkeys([fastest, *DTYPES])), "PyTorch")
+    if chosen.type == "cuda" and precision == "fp32":
+        torch.backends.cudnn.allow_tf32 = False  # PyTorch has this setting for the whole process only
     return (CudaBackend if chosen.type == "cuda" else TorchBackend)(
         load_network(model), str(chosen), precision
     )

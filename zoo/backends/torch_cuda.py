@@ -31,7 +31,7 @@ class CudaLane:
         self._last_shape: tuple[int, ...] = ()
         self._streak = 0
 
-    def run(self, images: Images) -> Outputs:
+    def run(self, images: Images, *, shortlist: bool) -> Outputs:
         # PyTorch keeps freed pinned blocks, so asking for one each time costs little.
         pinned = torch.empty((len(images), *images[0].shape), dtype=torch.uint8, pin_memory=True)
         np.stack(list(images), out=pinned.numpy())
@@ -42,6 +42,8 @@ class CudaLane:
                 outputs = replay.outputs
             else:
                 outputs = self._infer(pinned.to(self._device, non_blocking=True))
+            if shortlist and "scores" in outputs:
+                outputs = outputs | _best_proposals(outputs)
             arriving = {name: values.to("cpu", non_blocking=True) for name, values in outputs.items()}
             self._stream.synchronize()
         # A result keeps its density, which must not hold on to pinned memory.
@@ -70,3 +72,14 @@ class CudaLane:
             finally:
                 graph.capture_end()
         return _Replay(graph, images, outputs)
+
+
+def _best_proposals(outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """All of them would be 2 MB to copy and to sort, for each full HD frame."""
+    most = int(outputs["count"].max().nan_to_num(0).clamp(1, outputs["scores"].shape[1]))
+    chosen = outputs["scores"].topk(most, sorted=False).indices
+    return {
+        name: values.take_along_dim(chosen if values.ndim == 2 else chosen[..., None], 1)
+        for name, values in outputs.items()
+        if name in ("scores", "points", "sizes")
+    }

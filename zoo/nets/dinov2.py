@@ -19,7 +19,7 @@ _TAPS = (2, 5, 8, 11)
 class WindowedTransformer(timm.models.VisionTransformer):
     def __init__(self, *, pretrained: bool) -> None:
         super().__init__(
-            WINDOW, _PATCH, num_classes=0, embed_dim=_WIDTH, num_heads=6, init_values=1.0, drop_path_rate=0.15
+            WINDOW, _PATCH, num_classes=0, embed_dim=_WIDTH, num_heads=6, init_values=1.0, drop_path_rate=0.1
         )
         if pretrained:
             stretched = create_model(NAME, pretrained=True, img_size=WINDOW, patch_size=_PATCH)

@@ -58,7 +58,7 @@ class P2PNetSettings:
 
     @property
     def sizes(self) -> bool:
-        return bool(self.pyramid) or self.backbone == dinov2.NAME
+        return self.pyramid is not None or self.backbone == dinov2.NAME
 
 
 class Proposals(NamedTuple):

@@ -52,7 +52,8 @@ def build_engine(
     """A strongly typed engine: its precision is the graph's, which `config.export` describes."""
     package = choose_package(card)
     trt, logger = import_package(package)
-    if card and package == "tensorrt":
+    for_this_card = card and (package == "tensorrt" or not _rtx_covers(card))
+    if card and for_this_card:
         from crowdzoo.backends.cuda_memory import checked, cuda
 
         checked(cuda.cudaSetDevice(card.number))
@@ -68,13 +69,17 @@ def build_engine(
         package,
         trt.__version__,
         SYSTEM,
-        card.kind if card and package == "tensorrt" else "",
+        card.kind if card and for_this_card else "",
         form.batch or gpu.batch_and_lanes(len(graph))[0],
         max(form.size or (config.tile, _SMALLEST_MAX_SIDE)),
         cpu_answer,
     )
     network.name = name = header.to_name()
     settings = builder.create_builder_config()
+    settings.clear_flag(trt.BuilderFlag.TF32)
+    if for_this_card and package == "tensorrt_rtx":
+        settings.num_compute_capabilities = 1
+        settings.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
     if not (form.size and form.batch):
         batches = [form.batch or 1] * 2 + [header.max_batch]
         sizes = [form.size[::-1]] * 3 if form.size else [(1, 1), _USUAL_SIZE, (header.max_side,) * 2]
@@ -84,7 +89,7 @@ def build_engine(
 
     timings_file = cache_file(None, ".timings", package, header.version, header.gpu)
     known = timings_file.read_bytes() if timings_file.is_file() else b""
-    timings = settings.create_timing_cache(known) if header.gpu else None  # TensorRT for RTX times nothing
+    timings = settings.create_timing_cache(known) if package == "tensorrt" else None  # RTX times nothing
     if timings is not None:  # a damaged or foreign cache only costs time
         settings.set_timing_cache(timings, ignore_mismatch=False)
     plan = builder.build_serialized_network(network, settings)
@@ -99,3 +104,8 @@ def build_engine(
     if name.encode() not in (content := bytes(plan)):
         raise CrowdzooError(f"{package} {trt.__version__} did not keep the model's config in the engine")
     return content
+
+
+def _rtx_covers(card: gpu.Card) -> bool:
+    """Whether a plan built without a GPU runs on it."""
+    return card.capability in ("8.0", "8.6", "8.9") or float(card.capability) >= 12

@@ -28,7 +28,9 @@ class TensorRtBackend(Backend):
         engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise CrowdzooError(f"{header.package} could not load the engine on {card.kind}")
-        self._lanes = gpu.Lanes(lambda: _Lane(engine))
+        # Left to itself, each context would reserve room for the largest batch of the largest pictures.
+        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        self._lanes = gpu.Lanes(lambda: _Lane(engine, strategy))
 
     def run(self, images: Images) -> Outputs:
         checked(cuda.cudaSetDevice(self._number))  # the choice is per thread
@@ -37,19 +39,22 @@ class TensorRtBackend(Backend):
 
 
 class _Lane:
-    def __init__(self, engine: Any) -> None:
-        self._context = engine.create_execution_context()
+    def __init__(self, engine: Any, strategy: Any) -> None:
+        self._context = engine.create_execution_context(strategy)
         if self._context is None:
             raise CrowdzooError("TensorRT could not start the engine on this GPU, which may be out of memory")
         self._stream = checked(cuda.cudaStreamCreateWithFlags(cuda.cudaStreamNonBlocking))
         names = [engine.get_tensor_name(place) for place in range(engine.num_io_tensors)]
         self._pinned = {name: Memory(pinned=True) for name in names}
         self._on_device = {name: Memory(pinned=False) for name in names}
+        self._scratch = Memory(pinned=False)
 
     def run(self, images: Images) -> Outputs:
         context, staged = self._context, self._pinned["image"].stage(images)
         if not context.set_input_shape("image", staged.shape):
             raise CrowdzooError(f"The engine does not take images of shape {staged.shape}")
+        needed = max(1, context.update_device_memory_size_for_shapes())
+        context.set_device_memory(self._scratch.address(needed), needed)
         outputs = {
             name: memory.array(tuple(context.get_tensor_shape(name)), np.float32)
             for name, memory in self._pinned.items()

@@ -47,14 +47,15 @@ def _triton_works(device: torch.device) -> bool:
     """It needs a C compiler at first use, which slim containers lack. It must also be right."""
     if not is_installed("triton"):
         return False
-    u = torch.linspace(0.1, 1, 9 * 11 * 16, device=device).view(9, 1, 11, 16)
-    inputs = u, u / 10, -u[0, 0, 0], u[..., :1], u[..., 1:2], True
     try:
         from crowdzoo.nets.scan.fused import FusedScan
 
-        torch.testing.assert_close(
-            FusedScan.apply(*inputs), ParallelScan.apply(*inputs), rtol=1e-3, atol=1e-5
-        )
+        with torch.inference_mode(False), torch.enable_grad():
+            u = torch.linspace(0.1, 1, 9 * 11 * 16, device=device).view(9, 1, 11, 16)
+            inputs = [t.clone().requires_grad_() for t in (u, u / 10, -u[0, 0, 0], u[..., :1], u[..., 1:2])]
+            answers = [form.apply(*inputs, True) for form in (FusedScan, ParallelScan)]
+            fused, parallel = ((y, *torch.autograd.grad(y, inputs, u)) for y in answers)
+        torch.testing.assert_close(fused, parallel, rtol=1e-3, atol=1e-4)
     except Exception as error:  # Triton's, the compiler's and the comparison's share no base
         logging.getLogger(__name__).warning(
             "Using the slower scan, since Triton's does not work here: %s", error
