@@ -9,8 +9,9 @@ import argparse
 from pathlib import Path
 
 import crowdzoo
-from crowdzoo.training.data.dataset import find_dataset
+from crowdzoo._util.text import markdown_table
 from crowdzoo.training.evaluation import evaluate
+from crowdzoo.training.labels.dataset import find_dataset
 from crowdzoo.training.run import Run, train
 
 COMMON = [
@@ -60,9 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
     options = parser.parse_args()
     tests = find_dataset(options.data).labelled("test")
-    print(
-        "| Variant | MAE | RMSE | Bias | F1 at 4 px | F1 at 8 px | The paper's MAE |\n" + "| --- " * 7 + "|"
-    )
+    rows = []
     for name, (title, published, settings) in VARIANTS[options.recipe].items():
         folder = options.out / options.recipe / name
         if not (folder / "model.onnx").exists():
@@ -80,4 +79,9 @@ if __name__ == "__main__":
             )
         figures = evaluate(crowdzoo.load(folder), tests).overall
         cells = [f"{figures[key]:.1f}" for key in ("mae", "rmse", "bias", "f1_4", "f1_8")]
-        print(f"| {title} | {' | '.join(cells)} | {published} |", flush=True)
+        rows.append([title, *cells, published])
+    print(
+        markdown_table(
+            ["Variant", "MAE", "RMSE", "Bias", "F1 at 4 px", "F1 at 8 px", "The paper's MAE"], rows
+        )
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 import crowdzoo
-from crowdzoo.training.data.dataset import find_dataset
+from crowdzoo.training.labels.dataset import find_dataset
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

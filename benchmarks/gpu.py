@@ -19,14 +19,14 @@ import torch
 import training_speed
 
 import crowdzoo
+from crowdzoo._util.text import markdown_table
 from crowdzoo.backends import GPU_BACKENDS
 from crowdzoo.backends.torch import find_device
-from crowdzoo.benchmark import timings
-from crowdzoo.config import ModelConfig
 from crowdzoo.errors import is_installed
 from crowdzoo.export.folder import can_export, complete_folder, write_folder
 from crowdzoo.nets import build_network
 from crowdzoo.nets.scan import ParallelScan, selective_scan
+from crowdzoo.predictor.benchmark import timings
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 from crowdzoo.training.run import Run, train
@@ -76,9 +76,7 @@ def published_p2pnet(device):
     # Random weights would find a head on half of the anchors.
     network.head.classification[-1].bias.data[0::2] += 5
     with tempfile.TemporaryDirectory() as scratch:
-        stored = write_folder(
-            Path(scratch), network, ModelConfig("p2pnet", network.architecture(), tile=2048)
-        )
+        stored = write_folder(Path(scratch), network, network.config("p2pnet", tile=2048))
         if can_export():
             complete_folder(stored, [])
         normalised = network.to(device).normalise(torch.tensor(image[None], device=device)).contiguous()
@@ -179,8 +177,7 @@ def main():
         except Exception as error:  # time on a GPU is dear, so the other checks still run
             rows.append((check.__name__, " ".join(repr(error).split())[:200], "FAIL"))
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
-    lines = [(f"{hardware}, PyTorch {torch.__version__}", "Figure", "Check"), ("---",) * 3, *rows]
-    table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    table = markdown_table([f"{hardware}, PyTorch {torch.__version__}", "Figure", "Check"], rows) + "\n"
     print(table, end="")
     if options.out:
         options.out.write_text(table)

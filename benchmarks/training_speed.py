@@ -20,15 +20,16 @@ from crowdzoo.backends.torch import find_device
 from crowdzoo.nets import build_network
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.cpu import keep_freed_memory
-from crowdzoo.training.data.crops import CropSampler
-from crowdzoo.training.data.dataset import find_dataset
-from crowdzoo.training.data.samplers import build_samplers
-from crowdzoo.training.data.selection import select
+from crowdzoo.training.labels.dataset import find_dataset
+from crowdzoo.training.labels.selection import select
 from crowdzoo.training.loop import Loop
-from crowdzoo.training.methods import base, consistent_point, find_method
+from crowdzoo.training.methods import base, consistent_point
+from crowdzoo.training.methods.base import find_method
 from crowdzoo.training.methods.consistent_point import compact
 from crowdzoo.training.processes import Processes
 from crowdzoo.training.recipe import load_recipe
+from crowdzoo.training.sampling.crops import CropSampler
+from crowdzoo.training.sampling.samplers import build_samplers
 
 WARM_STEPS, TIMED_STEPS = 10, 40
 ALONE = ["method.teacher=''", "schedule.compile=false", "crops.images=16"]

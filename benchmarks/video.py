@@ -14,7 +14,7 @@ from pathlib import Path
 
 import av
 
-from crowdzoo.benchmark import baseline_seconds
+from crowdzoo.predictor.benchmark import baseline_seconds
 
 SIZES = {(1280, 720): 600, (1920, 1080): 150, (3840, 2160): 60}  # frames
 

@@ -5,7 +5,8 @@ import re
 import shlex
 from typing import Any
 
-from crowdzoo.config import ModelConfig
+from crowdzoo._util.text import markdown_table, markdown_text
+from crowdzoo.models.config import ModelConfig
 
 _COLUMNS = {"images": "Images", "mae": "MAE", "rmse": "RMSE", "f1_4": "F1 at 4 px", "f1_8": "F1 at 8 px"}
 _INDEXED = ("mae", "rmse", "f1_8")
@@ -15,13 +16,14 @@ def write_card(config: ModelConfig, address: str | None = None) -> str:
     """`address` is the `--model` that the card's reader would use."""
     sections = [
         _front_matter(config),
-        f"# {_text(config.name)}",
-        _text(config.description),
+        f"# {markdown_text(config.name)}",
+        markdown_text(config.description),
         f"    crowdzoo predict photo.jpg --model {shlex.quote(' '.join((address or config.name).split()))}",
         *_results(config),
         *_training(config.training),
         "## Terms",
-        f"{_text(config.terms)} crowdzoo's code is under Apache-2.0, which does not cover these weights.",
+        markdown_text(config.terms),
+        "crowdzoo's code is under Apache-2.0, which does not cover these weights.",
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -53,7 +55,7 @@ def _results(config: ModelConfig) -> list[str]:
     sections = []
     if config.results:
         rows = [[name, *(figures.get(key) for key in _COLUMNS)] for name, figures in config.results.items()]
-        sections += ["## Results", _table(["Data", *_COLUMNS.values()], rows)]
+        sections += ["## Results", markdown_table(["Data", *_COLUMNS.values()], rows)]
     if config.precision_check:
         rows = [
             [
@@ -69,7 +71,7 @@ def _results(config: ModelConfig) -> list[str]:
             "## Precisions",
             "bf16 and fp16 are simulated by rounding each heavy layer's inputs and weights. "
             "`auto` uses one only if the total count and the MAE stay within 1%, or 3% for int8.",
-            _table(["Precision", "Images", "Total count", "MAE", "Allowed for auto"], rows),
+            markdown_table(["Precision", "Images", "Total count", "MAE", "Allowed for auto"], rows),
         ]
     return sections
 
@@ -77,7 +79,7 @@ def _results(config: ModelConfig) -> list[str]:
 def _training(record: dict[str, Any]) -> list[str]:
     if "recipe" not in record:
         return (
-            ["## Origin", _table(["Item", "Value"], [list(item) for item in record.items()])]
+            ["## Origin", markdown_table(["Item", "Value"], [list(item) for item in record.items()])]
             if record
             else []
         )
@@ -106,22 +108,11 @@ def _training(record: dict[str, Any]) -> list[str]:
     ]
     return [
         "## Training",
-        _table(["Item", "Value"], [row for row in rows if row[1]]),
-        f"The recipe, {_text(recipe['name'])}, as it was run:",
+        markdown_table(["Item", "Value"], [row for row in rows if row[1]]),
+        f"The recipe, {markdown_text(recipe['name'])}, as it was run:",
         "\n".join(settings),
     ]
 
 
 def _counts(groups: dict[str, int]) -> str:
     return ", ".join(f"{count} from {group}" for group, count in groups.items())
-
-
-def _table(header: list[str], rows: list[list[Any]]) -> str:
-    lines = [[_text("-" if cell is None else str(cell)) for cell in row] for row in (header, *rows)]
-    lines.insert(1, ["---"] * len(header))
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def _text(words: str) -> str:
-    """Folder and model names are the user's, and must not turn into markup."""
-    return re.sub(r"[\\`*<>\[\]|#&]|\b_|_\b", r"\\\g<0>", " ".join(words.split()))

@@ -9,18 +9,19 @@ import onnx
 from onnx import helper
 from scipy.spatial import KDTree
 
-from crowdzoo.backends import Outputs, installed_onnx_backends, open_backend
+from crowdzoo.backends import Outputs, open_backend
 from crowdzoo.backends.onnxruntime import OnnxRuntimeBackend, open_session
+from crowdzoo.backends.runtimes import installed_onnx_backends
 from crowdzoo.backends.torch import TorchBackend
-from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.images import Picture
-from crowdzoo.model import Model
+from crowdzoo.inputs.picture import Picture
+from crowdzoo.models.config import ModelConfig
+from crowdzoo.models.stored import StoredModel
 from crowdzoo.nets import CountingNetwork
-from crowdzoo.resolution import first_scale
-from crowdzoo.result import Result
+from crowdzoo.predictor.model import Model
+from crowdzoo.predictor.resolution import first_scale
+from crowdzoo.results.result import Result
 from crowdzoo.scenes import draw_scene
-from crowdzoo.stored import StoredModel
 
 CountedPictures = Sequence[tuple[Picture, int | None]]
 """Pictures, each with its true count where that is known."""

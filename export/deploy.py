@@ -8,24 +8,22 @@ from pathlib import Path
 
 import onnx
 
+from crowdzoo._util.files import create_new, write_atomically
 from crowdzoo.backends import gpu, open_backend
 from crowdzoo.backends.half import convert_to_half, read_graph
 from crowdzoo.backends.probe import probe, require_agreement
 from crowdzoo.catalogue import is_bundled
-from crowdzoo.config import ExportedPrecision, ExportForm, ModelConfig
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.export import checks
 from crowdzoo.export.checks import CountedPictures
 from crowdzoo.export.folder import add_int8, complete_folder, write_checked_onnx
 from crowdzoo.export.graph import fix_shape, with_config
 from crowdzoo.export.quantize import calibrate, quantize
-from crowdzoo.files import create_new, write_atomically
-from crowdzoo.model import Model
-from crowdzoo.stored import StoredModel
+from crowdzoo.models.config import ExportedPrecision, ExportForm, ModelConfig
+from crowdzoo.models.stored import StoredModel
+from crowdzoo.predictor.model import Model
 
 Say = Callable[[str], object]
-
-_RTX_CAPABILITIES = ("8.0", "8.6", "8.9", "12.0", "12.1")
 
 
 def export_model(
@@ -126,18 +124,16 @@ class _Exporter:
         file = self._file.with_suffix(".engine")
         write_atomically(file, tensorrt.build_engine(content, config, answer, card))
         header = tensorrt.read_header(file)
-        if card and (header.gpu or card.capability in _RTX_CAPABILITIES):
+        if card:
             tensorrt.open_engine(file, card)
             self._say("The engine was run, and agrees with the CPU.")
         else:
-            cause = (
-                f"it is not for this {card.kind}. For that, install the gpu extra"
-                if card
-                else "this machine has no NVIDIA GPU"
+            self._say(
+                f"The engine was built with {header.package}, but has not been run: "
+                "this machine has no NVIDIA GPU."
             )
-            self._say(f"The engine was built with {header.package}, but has not been run: {cause}.")
             self._say("crowdzoo compares it with the CPU's answer when it is loaded.")
-        return StoredModel.from_engine(file)
+        return StoredModel.from_engine(file, header.config)
 
     def _reduced(self, precision: str) -> onnx.ModelProto:
         graph = read_graph(self._file.read_bytes(), self._file)

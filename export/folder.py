@@ -8,13 +8,12 @@ from typing import Any
 
 from safetensors.torch import save
 
-from crowdzoo.config import ModelConfig
+from crowdzoo._util.files import write_atomically, write_pending
 from crowdzoo.errors import CrowdzooError, is_installed, require
 from crowdzoo.export.card import write_card
-from crowdzoo.files import write_atomically, write_pending
-from crowdzoo.images import Picture
-from crowdzoo.nets import CountingNetwork, load_network
-from crowdzoo.stored import (
+from crowdzoo.inputs.picture import Picture
+from crowdzoo.models.config import ModelConfig
+from crowdzoo.models.stored import (
     CARD_FILE,
     CONFIG_FILE,
     INT8_FILE,
@@ -23,6 +22,7 @@ from crowdzoo.stored import (
     WEIGHTS_FILE,
     StoredModel,
 )
+from crowdzoo.nets import CountingNetwork, load_network
 
 _EXPORT_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 

@@ -12,12 +12,18 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from crowdzoo.backends import HEAD_TENSOR
-from crowdzoo.config import METADATA_KEY, ExportForm, ModelConfig
+from crowdzoo.models.config import METADATA_KEY, ExportForm, Layout, ModelConfig
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.scan.standard import expand_scans
 
 OPSET = 18
 _SMALLEST_HALVED = 256  # smaller tensors hold biases and constants, where precision is cheap
+_AXES: dict[Layout | None, dict[int, str]] = {
+    None: {1: "height", 2: "width"},
+    "proposals": {1: "proposals"},
+    "cells": {-2: "rows", -1: "columns"},
+    "total": {},
+}
 
 
 class _Whole(nn.Module):
@@ -28,7 +34,7 @@ class _Whole(nn.Module):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         head = self.network(image)
         outputs = self.network.decode(head, image.shape[1], image.shape[2])
-        return *(outputs[name] for name in self.network.output_names), head
+        return *(outputs[name] for name in self.network.outputs), head
 
 
 def to_onnx(network: CountingNetwork, *, half: bool = False) -> onnx.ModelProto:
@@ -39,7 +45,7 @@ def to_onnx(network: CountingNetwork, *, half: bool = False) -> onnx.ModelProto:
             _Whole(network).eval(),
             (torch.zeros(2, 100, 150, 3, dtype=torch.uint8),),
             input_names=["image"],
-            output_names=[*network.output_names, HEAD_TENSOR],
+            output_names=[*network.outputs, HEAD_TENSOR],
             dynamic_shapes=({0: free, 1: free, 2: free},),
             opset_version=OPSET,
             dynamo=True,
@@ -48,7 +54,7 @@ def to_onnx(network: CountingNetwork, *, half: bool = False) -> onnx.ModelProto:
     assert program is not None
     model = expand_scans(program.model_proto)
     del model.graph.output[-1]  # it was an output only to get its name
-    _tidy(model)
+    _tidy(model, network.outputs)
     if half:
         _store_in_half(model.graph)
     return model
@@ -68,26 +74,17 @@ def with_config(model: onnx.ModelProto, config: ModelConfig) -> bytes:
     return model.SerializeToString()
 
 
-def _tidy(model: onnx.ModelProto) -> None:
+def _tidy(model: onnx.ModelProto, outputs: dict[str, Layout]) -> None:
     """Drop the exporter's notes, which hold this machine's file paths, and name the axes."""
     graph = model.graph
     del graph.value_info[:]
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         del part.metadata_props[:]
-    axes = {
-        "image": ("batch", "height", "width"),
-        "scores": ("batch", "proposals"),
-        "points": ("batch", "proposals"),
-        "sizes": ("batch", "proposals"),
-        "count": ("batch",),
-        "density": ("batch", "rows", "columns"),
-        "class_probabilities": ("batch", "classes", "rows", "columns"),
-    }
     for value in (*graph.input, *graph.output):
-        for axis, name in zip(
-            value.type.tensor_type.shape.dim, axes.get(value.name, ("batch",)), strict=False
-        ):
-            axis.dim_param = name
+        axes, layout = value.type.tensor_type.shape.dim, outputs.get(value.name)
+        places = {0: "batch"} | _AXES[layout]
+        for place, name in places.items():
+            axes[place].dim_param = name
 
 
 def _store_in_half(graph: onnx.GraphProto) -> None:

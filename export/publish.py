@@ -5,11 +5,11 @@ from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, errors
 
-from crowdzoo import hub
 from crowdzoo.catalogue import PAPER_MODELS, list_models
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.export.card import write_card
-from crowdzoo.stored import CARD_FILE, MODEL_FILES, StoredModel
+from crowdzoo.models import hub
+from crowdzoo.models.stored import CARD_FILE, MODEL_FILES, StoredModel
 
 
 def check_destination(repository: str, *, public: bool = False) -> None:

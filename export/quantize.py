@@ -9,10 +9,10 @@ from onnx import helper, numpy_helper
 
 from crowdzoo.backends.half import network_tensors, replace_nodes
 from crowdzoo.backends.onnxruntime import open_session
-from crowdzoo.config import ModelConfig
 from crowdzoo.export.checks import CountedPictures
-from crowdzoo.exposure import view
-from crowdzoo.resolution import first_scale
+from crowdzoo.models.config import ModelConfig
+from crowdzoo.predictor.exposure import view
+from crowdzoo.predictor.resolution import first_scale
 
 _FEWEST_CHANNELS = 16  # the first and last layers, depthwise ones and a scan's projections stay in float
 _CROP = 384

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from crowdzoo.inputs.names import redacted
 from crowdzoo.serve.commands import (
     bench,
     evaluate,
@@ -16,7 +17,6 @@ from crowdzoo.serve.commands import (
     serve,
     train,
 )
-from crowdzoo.video.names import redacted
 
 
 class _Commands(TyperGroup):

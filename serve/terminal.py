@@ -18,12 +18,15 @@ def printable(text: str) -> str:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    numeric = [not any(isinstance(value, str) for value in column) for column in zip(*rows, strict=True)]
-    for line in cells:
-        columns = zip(line, widths, numeric, strict=True)
-        print("  ".join(cell.rjust(n) if right else cell.ljust(n) for cell, n, right in columns).rstrip())
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for title, column in zip(header, zip(*rows, strict=True), strict=True):
+        table.add_column(title, justify="left" if any(isinstance(v, str) for v in column) else "right")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    Console(width=10_000, markup=False, emoji=False).print(table)  # a name is never cut, nor read as markup
 
 
 def _cell(value: object) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from videos import crowd
 
 from crowdzoo import ImageError
-from crowdzoo.sources import pictures_of
+from crowdzoo.inputs.sources import pictures_of
 
 _OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "18"},

@@ -4,7 +4,7 @@ import json
 
 from PIL import Image
 
-from crowdzoo.training.data.dataset import find_dataset
+from crowdzoo.training.labels.dataset import find_dataset
 
 HEADS = [[10.5, 20.0], [150.0, 40.25]]
 

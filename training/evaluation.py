@@ -6,16 +6,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from crowdzoo._util.files import create_new, whole_or_removed, write_new
+from crowdzoo._util.progress import progress_bar
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.files import create_new, whole_or_removed, write_new
-from crowdzoo.images import Picture
-from crowdzoo.model import Model
-from crowdzoo.progress import progress_bar
-from crowdzoo.result import Result
+from crowdzoo.inputs.picture import Picture
+from crowdzoo.predictor.model import Model
+from crowdzoo.results.result import Result
 from crowdzoo.sinks import csv_line
-from crowdzoo.training.data.dataset import Dataset, find_dataset
-from crowdzoo.training.data.sample import Sample
-from crowdzoo.training.data.splits import Split
+from crowdzoo.training.labels.dataset import Dataset, find_dataset
+from crowdzoo.training.labels.sample import Sample
+from crowdzoo.training.labels.splits import Split
 from crowdzoo.training.metrics import RADII, ImageScore, count_matches, summarise
 
 _CHECKED_IMAGES = 30

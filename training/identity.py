@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.training.data.selection import Selection
+from crowdzoo.training.labels.selection import Selection
 from crowdzoo.training.recipe import Recipe, ScheduleSettings
 
 # A checkpoint's tensors depend on these.
@@ -33,6 +33,9 @@ class Identity:
         }
         return {
             "network": network,
+            "method": {"teacher": self.settings.get("method.teacher", "")}
+            if network.get("family") == "p2pnet"
+            else {},
             "optimizer": {key: self.settings[f"optimizer.{key}"] for key in ("kind", "frozen")},
         }
 
@@ -41,6 +44,11 @@ class Identity:
             raise CrowdzooError("Cannot resume: the images or labels differ from those of the checkpoint")
         # A setting newer than the checkpoint had, in effect, its default.
         earlier = _settings_of(Recipe("", {}, {}, ScheduleSettings(steps=1))) | self.settings
+        earlier |= (
+            {"method.teacher": ""}
+            if "method.teacher" not in earlier and now.settings.get("method.teacher") == ""
+            else {}
+        )
         changes, fixed = list(self.changes), (*_UNCHANGEABLE, *(f"method.{name}" for name in method_fixes))
         for name in sorted(earlier.keys() | now.settings.keys()):
             before, after = (settings.get(name, "unset") for settings in (earlier, now.settings))

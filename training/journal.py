@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from crowdzoo._util.files import write_pending
 from crowdzoo.errors import CrowdzooError, is_installed
-from crowdzoo.files import write_pending
 
 FOLDER = "training"
 CHECKPOINT_FILE = "checkpoint.pt"

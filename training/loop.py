@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from crowdzoo._util.progress import progress_bar
 from crowdzoo.backends.torch import autocast, fastest_precision
 from crowdzoo.errors import CrowdzooError, is_installed
 from crowdzoo.nets import CountingNetwork
-from crowdzoo.progress import progress_bar
 from crowdzoo.training.cpu import exempt_slow_layers_from_autocast
-from crowdzoo.training.data.crops import CropSampler
 from crowdzoo.training.journal import Journal
 from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.optimizers import build_optimizers
 from crowdzoo.training.processes import Processes
 from crowdzoo.training.recipe import Recipe
+from crowdzoo.training.sampling.crops import CropSampler
 
 Validate = Callable[[CountingNetwork], dict[str, Any]]
 

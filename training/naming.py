@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from crowdzoo.catalogue import install_folder
-from crowdzoo.stored import MODEL_FILES
-from crowdzoo.training.data.dataset import Dataset
-from crowdzoo.training.data.selection import Selection
+from crowdzoo.models.stored import MODEL_FILES
+from crowdzoo.training.labels.dataset import Dataset
+from crowdzoo.training.labels.selection import Selection
 from crowdzoo.training.recipe import Recipe, load_recipe
 
 _SHARE_TOLERANCE = 0.25  # the published lists are rounded, and some are drawn after a validation split

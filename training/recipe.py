@@ -1,16 +1,16 @@
 """Recipes: everything about a training run except its data, as TOML."""
 
-import difflib
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from crowdzoo._util.records import read_record
+from crowdzoo._util.text import advice
 from crowdzoo.catalogue import PAPER_MODELS
-from crowdzoo.config import ModelConfig, Resolution
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.records import read_record
+from crowdzoo.models.config import ModelConfig, Resolution
 
 _FOLDER = Path(__file__).parent / "recipes"
 
@@ -182,7 +182,7 @@ class ModelSettings:
     """Then take from this model each layer that has the same name and shape."""
 
     def __post_init__(self) -> None:
-        ModelConfig("", {}, self.resolution, self.tile)  # refuse now what the finished model would
+        ModelConfig("", {}, {}, self.resolution, self.tile)  # refuse now what the finished model would
 
 
 @dataclass(frozen=True)
@@ -233,9 +233,9 @@ def _read(recipe: str, chain: tuple[str, ...], kept: dict[str, Any]) -> dict[str
         return _merged(table, table.get("few_labels", {}))
     file = Path(recipe) if recipe.endswith(".toml") else _FOLDER / f"{recipe}.toml"
     if not file.is_file():
-        close = difflib.get_close_matches(recipe, recipe_names(), n=1)
-        advice = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(recipe_names())}"
-        raise CrowdzooError(f"{recipe} is not a recipe's name or a .toml file. {advice}")
+        raise CrowdzooError(
+            f"{recipe} is not a recipe's name or a .toml file. {advice(recipe, recipe_names())}"
+        )
     try:
         table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from crowdzoo.stored import StoredModel
-from crowdzoo.training.data.selection import Selection
+from crowdzoo.models.stored import StoredModel
+from crowdzoo.training.labels.selection import Selection
 from crowdzoo.training.loop import Loop
 from crowdzoo.training.processes import Processes
 from crowdzoo.training.recipe import Recipe

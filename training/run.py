@@ -10,27 +10,26 @@ import torch
 
 from crowdzoo.backends.torch import TorchBackend
 from crowdzoo.catalogue import PAPER_MODELS, find_model, install_folder
-from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.export.folder import can_export, complete_folder, record_results, require_no_model, write_folder
 from crowdzoo.export.publish import check_destination, push
-from crowdzoo.model import Model, load
+from crowdzoo.models.config import ModelConfig
+from crowdzoo.models.stored import CONFIG_FILE, StoredModel
 from crowdzoo.nets import CountingNetwork, build_network, load_network
-from crowdzoo.stored import CONFIG_FILE, StoredModel
+from crowdzoo.predictor.model import Model, load
 from crowdzoo.training import journal, naming
 from crowdzoo.training.cpu import keep_freed_memory
-from crowdzoo.training.data.dataset import Dataset, find_dataset
-from crowdzoo.training.data.samplers import build_samplers
-from crowdzoo.training.data.selection import Selection, select
-from crowdzoo.training.data.videos import videos_as_images
 from crowdzoo.training.evaluation import evaluate
 from crowdzoo.training.identity import Identity
+from crowdzoo.training.labels.dataset import Dataset, find_dataset
+from crowdzoo.training.labels.selection import Selection, select
+from crowdzoo.training.labels.videos import videos_as_images
 from crowdzoo.training.loop import DivergedError, Loop
-from crowdzoo.training.methods import find_method
-from crowdzoo.training.methods.base import Workplace
+from crowdzoo.training.methods.base import Workplace, find_method
 from crowdzoo.training.processes import Processes, join_processes
 from crowdzoo.training.recipe import Recipe, load_recipe
 from crowdzoo.training.record import training_record
+from crowdzoo.training.sampling.samplers import build_samplers
 
 Say = Callable[[str], object]
 
@@ -202,7 +201,7 @@ class _Training:
     def _config(self, network: CountingNetwork) -> ModelConfig:
         model, run = self._recipe.model, self._run
         name = run.name or (self._folder.resolve().name if run.out else self._recipe.name)
-        config = ModelConfig(name, network.architecture(), model.resolution, model.tile)
+        config = network.config(name, resolution=model.resolution, tile=model.tile)
         if self._start is None:
             return replace(config, description=model.description, terms=model.terms)
         start = self._start.config

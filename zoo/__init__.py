@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from crowdzoo.catalogue import list_models
     from crowdzoo.errors import CrowdzooError, ImageError
-    from crowdzoo.model import Model, load
-    from crowdzoo.result import Outage, Result
-    from crowdzoo.video.addresses import Camera
-    from crowdzoo.zones import Zone
+    from crowdzoo.inputs.addresses import Camera
+    from crowdzoo.predictor.model import Model, load
+    from crowdzoo.results.result import Outage, Result
+    from crowdzoo.results.zones import Zone
 
 __all__ = [
     "Camera",
@@ -28,7 +28,7 @@ __all__ = [
     "list_models",
     "load",
 ]
-_MODULES = ("errors", "video.addresses", "zones", "catalogue", "result", "model")
+_MODULES = ("errors", "inputs.addresses", "results.zones", "catalogue", "results.result", "predictor.model")
 
 
 def __getattr__(name: str) -> Any:
@@ -36,7 +36,7 @@ def __getattr__(name: str) -> Any:
     for module in _MODULES if name in __all__ else ():
         if found := getattr(import_module(f"crowdzoo.{module}"), name, None):
             return found
-    if name in _MODULES:
+    if name in ("catalogue", "density", "errors", "scenes"):
         return import_module(f"crowdzoo.{name}")
     raise AttributeError(f"module 'crowdzoo' has no attribute {name!r}")
 

@@ -1,21 +1,22 @@
 """Model names, and where their weights are."""
 
-import difflib
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from crowdzoo.config import ModelConfig
+from crowdzoo._util.text import advice
+from crowdzoo.backends.runtimes import read_onnx_config
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.stored import CONFIG_FILE, StoredModel, home_folder
+from crowdzoo.models.config import ModelConfig
+from crowdzoo.models.stored import CONFIG_FILE, StoredModel, home_folder
 
 DEFAULT_MODEL = "consistent-point-small"
 PAPER_MODELS = tuple(
-    f"{method}-{dataset}{labelled}"
-    for method, datasets in {"consistent-point": "sha shb qnrf jhu nwpu", "tmtb": "sha shb qnrf jhu"}.items()
-    for dataset in datasets.split()
+    f"{file.stem}-{dataset}{labelled}"
+    for file in sorted((Path(__file__).parent / "models/papers").glob("*.txt"))
+    for dataset in file.read_text().split()
     for labelled in ("", "-5", "-10")
 )
 _BUNDLED = Path(__file__).parent / "weights"
@@ -60,9 +61,11 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
         return StoredModel.from_folder(path)
     if path.is_file():
         if path.suffix.lower() == ".onnx":
-            return StoredModel.from_onnx(path)
+            return StoredModel.from_onnx(path, read_onnx_config(path))
         if path.suffix.lower() in (".engine", ".plan"):
-            return StoredModel.from_engine(path)
+            from crowdzoo.backends.tensorrt.header import read_header
+
+            return StoredModel.from_engine(path, read_header(path).config)
         if folder := next((above for above in path.parents[:2] if (above / CONFIG_FILE).is_file()), None):
             raise CrowdzooError(f"{text} is a part of a model folder. Give the folder: --model {folder}")
         raise CrowdzooError(
@@ -77,13 +80,11 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
             "Or fetch them: set CROWDZOO_HUB_NAMESPACE to a Hub namespace that has them, and that you trust\n"
             f"Meanwhile, use the bundled --model {DEFAULT_MODEL}"
         )
-    close = [name for name in entries if name.endswith(f"-{text}")] or difflib.get_close_matches(
-        text, entries, n=1
+    looks_remote = re.fullmatch(r"[\w.-]+/[\w.@-]+", text) and not path.parent.exists()
+    otherwise = f"For the Hub, write hf:{text}" if looks_remote else "`crowdzoo models` lists the names."
+    raise CrowdzooError(
+        f"{text} is not a model name, a model folder or an .onnx file. {advice(text, entries, otherwise)}"
     )
-    advice = f"Did you mean {' or '.join(close)}?" if close else "`crowdzoo models` lists the names."
-    if not close and re.fullmatch(r"[\w.-]+/[\w.@-]+", text) and not path.parent.exists():
-        advice = f"For the Hub, write hf:{text}"
-    raise CrowdzooError(f"{text} is not a model name, a model folder or an .onnx file. {advice}")
 
 
 def is_bundled(model: StoredModel) -> bool:
@@ -91,7 +92,7 @@ def is_bundled(model: StoredModel) -> bool:
 
 
 def _from_hub(address: str) -> StoredModel:
-    from crowdzoo.hub import open_repository
+    from crowdzoo.models.hub import open_repository
 
     return open_repository(address)
 

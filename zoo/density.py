@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from crowdzoo.config import STRIDE
-from crowdzoo.decoding import Placing
+from crowdzoo.models.config import STRIDE
+from crowdzoo.models.decoding import Placing
 
 
 def points_from_density(
@@ -15,7 +15,7 @@ def points_from_density(
         return np.empty((0, 2), np.float32), np.empty(0, np.float32)
     from scipy.spatial import KDTree
 
-    rows, columns = np.nonzero(density > rules.faintest * min(1, density.max()))
+    rows, columns = np.nonzero(density > rules.faintest * min(1.0, float(density.max())))
     centres, masses = STRIDE * (np.column_stack([columns, rows]) + 0.5), density[rows, columns].astype(float)
     points = _first_guess(centres, masses, _hills(density, rows, columns), count)
     # Optimal transport of the cells' mass to points of equal weight, alternating with moving the points.

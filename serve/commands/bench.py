@@ -32,7 +32,7 @@ def bench(
     precision: options.Precision = "auto",
 ) -> None:
     """Time a model in every backend and precision that you do not fix, against the published P2PNet."""
-    from crowdzoo.benchmark import run_benchmark
+    from crowdzoo.predictor.benchmark import run_benchmark
 
     say("This wants an otherwise idle machine.")
     figures = run_benchmark(model, image=image, backend=backend, device=device, precision=precision, say=say)

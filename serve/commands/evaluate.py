@@ -42,7 +42,7 @@ def evaluate(
 ) -> None:
     """Measure counting and localization errors on labelled images."""
     from crowdzoo.training import evaluation
-    from crowdzoo.training.data.dataset import find_dataset
+    from crowdzoo.training.labels.dataset import find_dataset
 
     if record:
         require("export", "torch", "onnx")

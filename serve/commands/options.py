@@ -8,10 +8,10 @@ import typer
 
 from crowdzoo.backends import BACKENDS, PRECISIONS
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.zones import Zone, refuse_unmatched, zones_for
+from crowdzoo.results.zones import Zone, refuse_unmatched, zones_for
 
 if TYPE_CHECKING:
-    from crowdzoo import webhook
+    from crowdzoo.sinks import webhook
 
 
 def flag(name: str, help: str) -> Any:
@@ -60,6 +60,6 @@ def zones_in_use(zones: list[Zone], sources: Sequence[str], webhook: str | None)
 def open_webhook(address: str | None) -> "webhook.Webhook | None":
     if not address:
         return None
-    from crowdzoo import webhook
+    from crowdzoo.sinks import webhook
 
     return webhook.Webhook(address)

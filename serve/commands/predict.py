@@ -8,15 +8,15 @@ from typing import Annotated, Any
 import typer
 
 from crowdzoo import Camera, CrowdzooError, ImageError, Outage, Result, load
-from crowdzoo.cluster import count_on_ray
-from crowdzoo.progress import print_above, progress_bar
+from crowdzoo._util.progress import print_above, progress_bar
+from crowdzoo.inputs.addresses import FROZEN_AFTER, refuse_namesakes
+from crowdzoo.inputs.sources import expand, is_stream, may_be_camera, name_of
+from crowdzoo.predictor.cluster import count_on_ray
+from crowdzoo.results.zones import read_zones
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.interrupts import Interrupts
 from crowdzoo.serve.terminal import printable, say
 from crowdzoo.sinks import CsvSink, LabelmeSink, PictureSink, PrintedSink
-from crowdzoo.sources import expand, is_stream, may_be_camera, name_of
-from crowdzoo.video.addresses import FROZEN_AFTER, refuse_namesakes
-from crowdzoo.zones import read_zones
 
 
 def predict(

@@ -6,10 +6,10 @@ import typer
 
 from crowdzoo import Camera, CrowdzooError, catalogue, load
 from crowdzoo.errors import require
+from crowdzoo.inputs.addresses import FROZEN_AFTER, named_camera
+from crowdzoo.results.zones import read_zones
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.terminal import say
-from crowdzoo.video.addresses import FROZEN_AFTER, named_camera
-from crowdzoo.zones import read_zones
 
 
 def serve(

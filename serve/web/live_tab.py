@@ -12,15 +12,15 @@ import av
 import gradio as gr
 
 from crowdzoo import Result, Zone
-from crowdzoo.images import Picture
-from crowdzoo.result import DrawStyle
+from crowdzoo.inputs.addresses import Feed
+from crowdzoo.inputs.picture import Picture
+from crowdzoo.inputs.video.health import PictureHealth
+from crowdzoo.results.result import DrawStyle
+from crowdzoo.results.tracking import Tracker
 from crowdzoo.serve.web import widgets
 from crowdzoo.serve.web.service import open_upload
 from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
 from crowdzoo.sinks import csv_line
-from crowdzoo.tracking import Tracker
-from crowdzoo.video.addresses import Feed
-from crowdzoo.video.health import PictureHealth
 
 _WEBCAM = "My webcam"
 _HINT = '<p class="note">Allow the webcam and press Record. Its frames are counted and not stored.</p>'

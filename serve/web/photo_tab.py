@@ -7,12 +7,12 @@ from typing import Any
 import gradio as gr
 
 from crowdzoo import CrowdzooError
-from crowdzoo.result import DrawStyle
+from crowdzoo.results.result import DrawStyle
+from crowdzoo.results.zones import write_zones
 from crowdzoo.scenes import draw_scene
 from crowdzoo.serve.web import widgets
 from crowdzoo.serve.web.service import open_upload
 from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
-from crowdzoo.zones import write_zones
 
 
 def build(controls: Controls, folder: Path) -> None:

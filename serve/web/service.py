@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 
 from crowdzoo import Camera, CrowdzooError, ImageError, Model, Outage, Result, Zone
 from crowdzoo.errors import TooLargeError
-from crowdzoo.images import ImageInput, Picture
-from crowdzoo.video.addresses import FROZEN_AFTER
-from crowdzoo.webhook import Webhook
+from crowdzoo.inputs.addresses import FROZEN_AFTER
+from crowdzoo.inputs.picture import ImageInput, Picture
+from crowdzoo.sinks.webhook import Webhook
 
 MAX_PIXELS = 110_000_000
 _STALE_SECONDS = 15.0

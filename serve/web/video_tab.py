@@ -10,13 +10,14 @@ from typing import Any
 import gradio as gr
 from PIL import Image
 
-from crowdzoo import CrowdzooError, ImageError, Model, Zone, drawing
-from crowdzoo.history import CountHistory
-from crowdzoo.result import DrawStyle
+from crowdzoo import CrowdzooError, ImageError, Model, Zone
+from crowdzoo.inputs.video.recordings import count_frames, read_file
+from crowdzoo.results import drawing
+from crowdzoo.results.result import DrawStyle
 from crowdzoo.serve.web import widgets
 from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
 from crowdzoo.sinks import CsvSink, PictureSink
-from crowdzoo.video.recordings import count_frames, read_file
+from crowdzoo.sinks.history import CountHistory
 
 _MOST_COUNTED = 900  # frames; a longer video is counted at every Nth
 _MOST_FRAMES = 60_000

@@ -13,8 +13,9 @@ import gradio as gr
 import pandas as pd
 from PIL import Image
 
-from crowdzoo import CrowdzooError, Model, Result, Zone, drawing
-from crowdzoo.result import DrawStyle
+from crowdzoo import CrowdzooError, Model, Result, Zone
+from crowdzoo.results import drawing
+from crowdzoo.results.result import DrawStyle
 from crowdzoo.serve.web.service import Service
 
 FRAME: dict[str, Any] = {"height": 420, "elem_classes": ["frame"]}

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from crowdzoo._util.plugins import subclass_named
 from crowdzoo.nets import CountingNetwork
-from crowdzoo.training.data.colour import recolour
-from crowdzoo.training.data.crops import Crops, CropSampler
-from crowdzoo.training.data.faults import add_faults, sharpen
-from crowdzoo.training.data.selection import Selection
+from crowdzoo.training.labels.selection import Selection
 from crowdzoo.training.recipe import Recipe
+from crowdzoo.training.sampling.colour import recolour
+from crowdzoo.training.sampling.crops import Crops, CropSampler
+from crowdzoo.training.sampling.faults import add_faults, sharpen
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Workplace:
 class Method(nn.Module):
     """Holds all its state as submodules and buffers, so that a checkpoint resumes it exactly."""
 
+    name: str
+    """What a recipe calls it."""
     network: CountingNetwork
     """The one that is validated and kept."""
     uses_unlabelled: bool
@@ -80,6 +83,10 @@ class Method(nn.Module):
     def describe(self, semi_supervised: bool) -> str:
         """A sentence for the model card."""
         raise NotImplementedError
+
+
+def find_method(table: dict[str, Any]) -> type[Method]:
+    return subclass_named(Method, __package__, "name", table.get("name"), "method")
 
 
 class MovingAverage:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crowdzoo.config import STRIDE
-from crowdzoo.training.data.crops import Heads
+from crowdzoo.models.config import STRIDE
+from crowdzoo.training.sampling.crops import Heads
 
 _BLOCK_CELLS = 4
 _REGION_CELLS = 10

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
-from crowdzoo.training.data.crops import log_uniform
-from crowdzoo.training.data.dataset import find_dataset
-from crowdzoo.training.data.selection import select
+from crowdzoo.training.labels.dataset import find_dataset
+from crowdzoo.training.labels.selection import select
 from crowdzoo.training.recipe import load_recipe
+from crowdzoo.training.sampling.crops import log_uniform
 
 EMPTY, PEOPLED = 130, 70
 SIZE = np.array([640, 480])
@@ -35,12 +35,12 @@ class Person(NamedTuple):
 def backdrop(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     zoomed = ImageOps.cover(photo, (SIZE * rng.uniform(1, 1.8)).astype(int).tolist())
     corner = rng.integers(zoomed.size - SIZE + 1)
-    return zoomed.crop([*corner.tolist(), *(corner + SIZE).tolist()])
+    return zoomed.crop((corner[0], corner[1], corner[0] + SIZE[0], corner[1] + SIZE[1]))
 
 
 def add_things(picture: Image.Image, thing: Image.Image, rng: np.random.Generator) -> None:
     side, centre, spread = log_uniform((24, 420), rng), rng.uniform(0, SIZE), rng.uniform(40, 200)
-    for _ in range(rng.integers(1, 2 + (300 / side) ** 1.6)):
+    for _ in range(rng.integers(1, int(2 + (300 / side) ** 1.6))):
         copy = ImageOps.contain(thing, (round(side * rng.uniform(0.75, 1.25)),) * 2)
         copy = ImageOps.mirror(copy) if rng.random() < 0.5 else copy
         copy = copy.rotate(rng.normal(0, 12), Image.Resampling.BICUBIC, expand=True)
@@ -51,7 +51,7 @@ def add_people(picture: Image.Image, people: list[Person], rng: np.random.Genera
     """Returns their heads. One who would cover another's head is left out."""
     heads: list[np.ndarray] = []
     side = log_uniform((64, 330), rng)
-    for _ in range(rng.integers(2, min(11, 3 + 700 / side))):
+    for _ in range(rng.integers(2, min(11, int(3 + 700 / side)))):
         cut_out, head = people[rng.integers(len(people))]
         copy = ImageOps.contain(cut_out, (round(side * rng.uniform(0.7, 1.3)),) * 2)
         corner = rng.integers(SIZE - copy.size + 1)
@@ -78,7 +78,7 @@ def cut_people(close_up: Path, photos: list[Path]) -> list[Person]:
         for outline in label["segmentation"]:
             ImageDraw.Draw(mask).polygon(outline, 255)
         photo.putalpha(mask.filter(ImageFilter.GaussianBlur(1)))
-        box = photo.getbbox()
+        box = photo.getbbox() or (0, 0, *photo.size)
         cut_out = photo.crop(box)
         if mask.getpixel(face.mean(0).astype(int).tolist()):
             people.append(Person(cut_out, (face.mean(0) - box[:2]) / cut_out.size))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.stored import StoredModel
+from crowdzoo.models.stored import StoredModel
 
 Images = NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
 """RGB: (batch, height, width, 3), or a list of images of one size."""

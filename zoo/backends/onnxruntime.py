@@ -11,7 +11,7 @@ from crowdzoo.backends import gpu
 from crowdzoo.backends.base import Backend, Images, Outputs, choose_precision
 from crowdzoo.backends.quiet import import_onnxruntime
 from crowdzoo.errors import CrowdzooError, require
-from crowdzoo.stored import StoredModel
+from crowdzoo.models.stored import StoredModel
 
 ort = import_onnxruntime()
 

@@ -11,7 +11,7 @@ from crowdzoo.backends.base import HEAD_TENSOR, Backend, Images, Outputs, choose
 from crowdzoo.backends.quiet import import_openvino
 from crowdzoo.backends.winograd import rewrite_convolutions
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.stored import StoredModel
+from crowdzoo.models.stored import StoredModel
 
 ov = import_openvino()
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from crowdzoo.backends import gpu, open_backend
+from crowdzoo.backends import gpu
 from crowdzoo.backends.base import Backend
-from crowdzoo.config import ANCHORS_PER_CELL, STRIDE, ModelConfig
+from crowdzoo.backends.runtimes import open_on_cpu
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.stored import StoredModel, home_folder
-from crowdzoo.tiling import aligned
+from crowdzoo.models.config import ANCHORS_PER_CELL, STRIDE, ModelConfig, aligned
+from crowdzoo.models.stored import StoredModel, home_folder
 
 _PICTURE = Path(__file__).with_name("probe.jpg")  # engines store their answer to it, so it must never change
 _GRID = 4
@@ -27,8 +27,8 @@ def probe(backend: Backend, config: ModelConfig) -> dict[str, list[float]]:
         width, height = config.export.size or picture.size
         pixels = np.asarray(picture.resize((width, height), Image.Resampling.NEAREST))
     outputs = {name: values[0].astype(float) for name, values in backend.run(pixels[None]).items()}
-    answer = {"density": _coarse(outputs["density"])} if "density" in outputs else {}
-    if "scores" in outputs:
+    answer = {"density": _coarse(outputs["density"])} if "density" in config.outputs else {}
+    if config.has_points:
         scores = outputs["scores"].reshape(aligned(height) // STRIDE, -1, ANCHORS_PER_CELL)
         centres = STRIDE * (np.indices(scores.shape[:2])[::-1].transpose(1, 2, 0) + 0.5)
         offsets = outputs["points"].reshape(*scores.shape, 2) - centres[:, :, None]
@@ -59,7 +59,7 @@ def check_first_use(model: StoredModel, backend: Backend, card: gpu.Card) -> Non
     )
     if stamp.exists():
         return
-    on_cpu = open_backend(model, backend.name, "cpu", model.config.export.precision)
+    on_cpu = open_on_cpu(model, backend.name, model.config.export.precision)
     require_agreement(backend, model.config, probe(on_cpu, model.config))
     with suppress(OSError):  # with a read-only home, it is checked each time
         stamp.parent.mkdir(parents=True, exist_ok=True)

@@ -9,9 +9,9 @@ from crowdzoo.backends import gpu
 from crowdzoo.backends.base import Backend, Images, Outputs, choose_precision
 from crowdzoo.backends.torch_cuda import CudaLane
 from crowdzoo.errors import CrowdzooError
+from crowdzoo.models.stored import StoredModel
 from crowdzoo.nets import CountingNetwork, load_network
 from crowdzoo.nets.folding import fold_batch_norms
-from crowdzoo.stored import StoredModel
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

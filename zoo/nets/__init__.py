@@ -5,25 +5,21 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from crowdzoo._util.plugins import subclass_named
+from crowdzoo._util.records import read_record
 from crowdzoo.errors import CrowdzooError
+from crowdzoo.models.stored import StoredModel
 from crowdzoo.nets.base import CountingNetwork
-from crowdzoo.nets.p2pnet import P2PNet, P2PNetSettings
-from crowdzoo.nets.tmtb import TMTB, TMTBSettings
-from crowdzoo.records import read_record
-from crowdzoo.stored import StoredModel
 
 __all__ = ["CountingNetwork", "build_network", "load_network"]
-
-_FAMILIES: dict[str, tuple[Any, type]] = {"p2pnet": (P2PNet, P2PNetSettings), "tmtb": (TMTB, TMTBSettings)}
 
 
 def build_network(architecture: dict[str, Any], *, imagenet: bool = False) -> CountingNetwork:
     """With `imagenet`, the backbone starts from its ImageNet weights, downloaded if need be."""
-    family = architecture.get("family")
-    if family not in _FAMILIES:
-        raise CrowdzooError(f"Unknown network family {family!r}. Known: {', '.join(_FAMILIES)}")
-    network, settings = _FAMILIES[family]
-    return network(read_record(settings, architecture, "network"), imagenet=imagenet)
+    kind: Any = subclass_named(
+        CountingNetwork, __name__, "family", architecture.get("family"), "network family"
+    )
+    return kind(read_record(kind.settings_type, architecture, "network"), imagenet=imagenet)
 
 
 def load_network(model: StoredModel) -> CountingNetwork:

@@ -1,21 +1,26 @@
 """What the exporter, the backends and the training loop ask of a network."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from crowdzoo.config import ALIGNMENT, STRIDE
+from crowdzoo.models.config import ALIGNMENT, STRIDE, Layout, ModelConfig
 
 
 class CountingNetwork(nn.Module):
     """`forward` may run in reduced precision. `decode` makes coordinates and sums, always in float32."""
 
+    family: str
+    settings_type: type
+    """A dataclass. A subclass is made from an instance of it, and from `imagenet`."""
+    settings: Any
     alignment = ALIGNMENT
     """Images are padded to a multiple of this."""
     backbone: nn.Module
-    output_names: tuple[str, ...]
+    outputs: dict[str, Layout]
     mean: Tensor
     inverse_std: Tensor
 
@@ -50,7 +55,10 @@ class CountingNetwork(nn.Module):
 
     def architecture(self) -> dict[str, Any]:
         """What `build_network` needs to make this network again."""
-        raise NotImplementedError
+        return asdict(self.settings)
+
+    def config(self, name: str, **settings: Any) -> ModelConfig:
+        return ModelConfig(name, self.architecture(), self.outputs, **settings)
 
     def channels_last(self) -> Self:
         return self.to(memory_format=torch.channels_last)

@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from crowdzoo.decoding import Presence
+from crowdzoo.models.decoding import Presence
 from crowdzoo.nets.backbones import build_backbone
 from crowdzoo.nets.layers import Residual, add_doubled, starting_at_zero
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crowdzoo.config import STRIDE
-from crowdzoo.decoding import Repeats
+from crowdzoo.models.config import STRIDE
+from crowdzoo.models.decoding import Repeats
 
 _NEIGHBOURS = [(row, column) for row in range(3) for column in range(3) if (row, column) != (1, 1)]
 

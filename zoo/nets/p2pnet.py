@@ -5,14 +5,14 @@ the logarithm of a head's size.
 """
 
 import math
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from crowdzoo.config import ALIGNMENT, ANCHORS_PER_CELL, STRIDE
-from crowdzoo.decoding import Haze, Presence, Repeats
+from crowdzoo.models.config import ALIGNMENT, ANCHORS_PER_CELL, STRIDE
+from crowdzoo.models.decoding import Haze, Presence, Repeats
 from crowdzoo.nets import dinov2
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
 from crowdzoo.nets.base import CountingNetwork, unpadded
@@ -92,6 +92,9 @@ class Proposals(NamedTuple):
 
 
 class P2PNet(CountingNetwork):
+    family, settings_type = "p2pnet", P2PNetSettings
+    settings: P2PNetSettings
+
     def __init__(self, settings: P2PNetSettings, *, imagenet: bool = False) -> None:
         is_transformer, compact = settings.backbone == dinov2.NAME, settings.head == "compact"
         record = pretrained_record(settings.backbone)
@@ -115,10 +118,11 @@ class P2PNet(CountingNetwork):
             self.alignment, self.head = neck.alignment, SizingHead((neck.widths[0], *settings.tower))
         else:
             self.head = (CompactHead if compact else PublishedHead)(channels, settings)
-        self.output_names = ("scores", "points", "count", *["density"] * compact, *["sizes"] * settings.sizes)
-
-    def architecture(self) -> dict[str, Any]:
-        return asdict(self.settings)
+        self.outputs = {"scores": "proposals", "points": "proposals", "count": "total"}
+        if compact:
+            self.outputs["density"] = "cells"
+        if settings.sizes:
+            self.outputs["sizes"] = "proposals"
 
     def head_map(self, normalised: Tensor) -> Tensor:
         return self._maps(normalised)[0]
@@ -137,7 +141,7 @@ class P2PNet(CountingNetwork):
         joined = mosaic and len(images) % 4 == 0
         images = _joined(images) if joined else images
         head, *features = (
-            _cropped(cells, *images.shape[1:3], stride)
+            _cropped(cells, images.shape[1], images.shape[2], stride)
             for cells, stride in zip(self._maps(self.normalise(images)), (8, 8, 16), strict=True)
         )
         head = _quartered(head) if joined else head

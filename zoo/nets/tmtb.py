@@ -1,7 +1,7 @@
 """TMTB's network (Yang et al., CVPR 2025): a density and a count class for every 8-pixel cell."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -38,6 +38,8 @@ class Estimate(NamedTuple):
 
 
 class TMTB(CountingNetwork):
+    family, settings_type = "tmtb", TMTBSettings
+    settings: TMTBSettings
     alignment = 32
 
     def __init__(self, settings: TMTBSettings, *, imagenet: bool = False) -> None:
@@ -56,10 +58,9 @@ class TMTB(CountingNetwork):
         else:
             self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet)
             self.head = CompactHeads(channels, settings)
-        self.output_names = ("density", "count", *["class_probabilities"] * settings.class_output)
-
-    def architecture(self) -> dict[str, Any]:
-        return asdict(self.settings)
+        self.outputs = {"density": "cells", "count": "total"}
+        if settings.class_output:
+            self.outputs["class_probabilities"] = "cells"
 
     def head_map(self, normalised: Tensor) -> Tensor:
         """The density before its activation, and then the class logits if they are to be exported."""

@@ -4,8 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from crowdzoo.files import numbered_files, write_new
-from crowdzoo.result import Result
+from crowdzoo._util.files import numbered_files, write_new
+from crowdzoo.results.result import Result
 
 
 class LabelmeSink:

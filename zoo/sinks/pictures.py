@@ -6,16 +6,16 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from crowdzoo._util.files import create_new, shortened, whole_or_removed, write_new
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.files import create_new, shortened, whole_or_removed, write_new
-from crowdzoo.history import CountHistory
-from crowdzoo.result import DrawStyle, Outage, Result
-from crowdzoo.saved import MARK
-from crowdzoo.video.addresses import Feed
+from crowdzoo.inputs.addresses import Feed
+from crowdzoo.inputs.saved import MARK
+from crowdzoo.results.result import DrawStyle, Outage, Result
+from crowdzoo.sinks.history import CountHistory
 
 if TYPE_CHECKING:
+    from crowdzoo.sinks.encoder import VideoEncoder
     from crowdzoo.sinks.recorder import Recorder
-    from crowdzoo.video.encoder import VideoEncoder
 
 _NAME_BYTES = 190  # with room for the kind
 
@@ -56,8 +56,8 @@ class PictureSink:
                 each.callback(self._finish, feed)
 
     def _new_video(self, first: Result, feed: Feed) -> "VideoEncoder | Recorder":
+        from crowdzoo.sinks.encoder import VideoEncoder
         from crowdzoo.sinks.recorder import Recorder
-        from crowdzoo.video.encoder import VideoEncoder
 
         stem = _stem(feed.source, self._style, live=feed.live)
         if feed.live:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from crowdzoo.files import append_whole
+from crowdzoo._util.files import append_whole
 from crowdzoo.sinks.backlog import Backlog
 
 

@@ -6,10 +6,10 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from crowdzoo._util.files import create_new
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.files import create_new
-from crowdzoo.result import DrawStyle, Outage, Result
-from crowdzoo.video.encoder import VideoEncoder
+from crowdzoo.results.result import DrawStyle, Outage, Result
+from crowdzoo.sinks.encoder import VideoEncoder
 
 _PARTS = 10
 _RETRY_SECONDS = 5.0

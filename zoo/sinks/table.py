@@ -9,11 +9,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from crowdzoo._util.files import append_whole, write_atomically, write_new
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.files import append_whole, write_atomically, write_new
+from crowdzoo.results.zones import Zone
 from crowdzoo.sinks.backlog import Backlog
 from crowdzoo.sinks.spreadsheet import csv_line
-from crowdzoo.zones import Zone
 
 _PHOTO = ["source", "width", "height", "count"]
 _VIDEO = [*_PHOTO, "frame", "time", "smoothed_count"]

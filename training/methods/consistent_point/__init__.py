@@ -11,14 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from crowdzoo.config import ANCHORS_PER_CELL, STRIDE
+from crowdzoo._util.records import read_record
 from crowdzoo.errors import CrowdzooError
+from crowdzoo.models.config import ANCHORS_PER_CELL, STRIDE
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.p2pnet import P2PNet, Proposals
-from crowdzoo.records import read_record
-from crowdzoo.training.data.colour import recolour
-from crowdzoo.training.data.crops import Crops
-from crowdzoo.training.data.store import upload
 from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.methods.consistent_point import losses
 from crowdzoo.training.methods.consistent_point.compact import Targets, compact_losses
@@ -27,6 +24,9 @@ from crowdzoo.training.methods.consistent_point.matching import match
 from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
 from crowdzoo.training.methods.count_loss import heads_per_cell
 from crowdzoo.training.recipe import require_within
+from crowdzoo.training.sampling.colour import recolour
+from crowdzoo.training.sampling.crops import Crops
+from crowdzoo.training.sampling.store import upload
 
 _DOUBTFUL_CELL = 0.1  # people; where the teacher counts more but is sure of no point, no point is wrong
 
@@ -86,6 +86,7 @@ class Settings:
 
 
 class ConsistentPoint(Method):
+    name = "consistent-point"
     unchangeable = ("framework", "teacher")
     network: P2PNet
     partner: P2PNet

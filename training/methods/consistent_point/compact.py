@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crowdzoo.config import ANCHORS_PER_CELL
+from crowdzoo.models.config import ANCHORS_PER_CELL
 from crowdzoo.nets.p2pnet import Proposals
-from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.count_loss import crop_count_losses
+from crowdzoo.training.sampling.crops import Heads
 
 _WINDOW = 8  # anchors a side that a head chooses among
 _ROUNDS = 6

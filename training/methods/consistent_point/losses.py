@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from crowdzoo.nets.p2pnet import Proposals
-from crowdzoo.training.data.crops import Heads
 from crowdzoo.training.methods.consistent_point.matching import Matches
+from crowdzoo.training.sampling.crops import Heads
 
 
 def classification_loss(

@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from crowdzoo.nets.p2pnet import Proposals
-from crowdzoo.training.data.crops import Heads
-from crowdzoo.training.data.store import upload
+from crowdzoo.training.sampling.crops import Heads
+from crowdzoo.training.sampling.store import upload
 
 _CANDIDATES = (12, 32, 144)
 _HEADS_PER_SOLVE = 150  # the solver's time grows with heads x proposals, and each call has a price

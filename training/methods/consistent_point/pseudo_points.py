@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from crowdzoo.config import ANCHORS_PER_CELL
+from crowdzoo.models.config import ANCHORS_PER_CELL
 from crowdzoo.nets.p2pnet import Proposals
-from crowdzoo.training.data.crops import Heads
+from crowdzoo.training.sampling.crops import Heads
 
 THRESHOLD = 0.5
 _CELLS_PER_HEAD = 4  # a crop is seldom more packed than this with heads that the teacher is sure of

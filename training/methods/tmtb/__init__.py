@@ -9,14 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from crowdzoo._util.records import read_record
 from crowdzoo.errors import CrowdzooError, require
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.tmtb import TMTB, Estimate
-from crowdzoo.records import read_record
-from crowdzoo.training.data.colour import recolour
-from crowdzoo.training.data.crops import Crops
-from crowdzoo.training.data.store import upload
-from crowdzoo.training.data.window import Window
 from crowdzoo.training.methods.base import Method, MovingAverage, Step, Workplace
 from crowdzoo.training.methods.count_loss import count_loss
 from crowdzoo.training.methods.tmtb import losses, views
@@ -24,6 +20,10 @@ from crowdzoo.training.methods.tmtb.inpainters import InpaintingSettings
 from crowdzoo.training.methods.tmtb.rounds import InpaintingRounds
 from crowdzoo.training.methods.tmtb.targets import DensityTargets, count_classes
 from crowdzoo.training.recipe import require_within
+from crowdzoo.training.sampling.colour import recolour
+from crowdzoo.training.sampling.crops import Crops
+from crowdzoo.training.sampling.store import upload
+from crowdzoo.training.sampling.window import Window
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Settings:
 
 
 class TasteMoreTasteBetter(Method):
+    name = "tmtb"
     network: TMTB
     teacher: TMTB
     inpainted_crops: Tensor
@@ -104,7 +105,7 @@ class TasteMoreTasteBetter(Method):
         return figures | {"loss": figures["loss"] + weight * unsupervised}
 
     def after_step(self, step: Step) -> None:
-        self._following.update(min(1 - 1 / (step.index + 2), self.settings.teacher_decay))
+        self._following.update_at_step(step.index, self.settings.teacher_decay)
         elapsed = step.progress - self.settings.burn_in
         if self._rounds and elapsed >= 0 and step.index + 1 >= step.steps_per_epoch:
             self._rounds.attend(int(elapsed / self.settings.inpainting.refresh), self.network)

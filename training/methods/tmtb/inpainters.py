@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.images import Pixels
+from crowdzoo.inputs.picture import Pixels
 from crowdzoo.training.recipe import require_within
 
 Inpainter = Callable[[Pixels, NDArray[np.bool_], np.random.Generator], Pixels]

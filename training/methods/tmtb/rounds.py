@@ -16,8 +16,8 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
+from crowdzoo._util.files import write_atomically
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.files import write_atomically
 from crowdzoo.nets import CountingNetwork
 from crowdzoo.training.methods.base import Workplace
 from crowdzoo.training.methods.tmtb.inpainters import InpaintingSettings

@@ -8,10 +8,10 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from crowdzoo.config import STRIDE
-from crowdzoo.training.data.marks import Points
-from crowdzoo.training.data.store import ImageStore, upload
-from crowdzoo.training.data.window import Window
+from crowdzoo.models.config import STRIDE
+from crowdzoo.training.labels.marks import Points
+from crowdzoo.training.sampling.store import ImageStore, upload
+from crowdzoo.training.sampling.window import Window
 
 # UEPNet's (Wang et al., ICCV 2021), which TMTB uses for every dataset.
 THRESHOLDS = (

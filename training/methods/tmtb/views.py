@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crowdzoo.config import STRIDE
-from crowdzoo.training.data.colour import recolour
-from crowdzoo.training.data.store import upload
+from crowdzoo.models.config import STRIDE
+from crowdzoo.training.sampling.colour import recolour
+from crowdzoo.training.sampling.store import upload
 
 PATCH = 32
 

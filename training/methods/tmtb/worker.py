@@ -13,21 +13,21 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 
+from crowdzoo._util.files import write_atomically
 from crowdzoo.backends.torch import find_device
-from crowdzoo.config import STRIDE
-from crowdzoo.files import write_atomically
-from crowdzoo.images import Pixels
+from crowdzoo.inputs.picture import Pixels
+from crowdzoo.models.config import STRIDE
 from crowdzoo.nets import build_network
 from crowdzoo.nets.base import unpadded
 from crowdzoo.nets.tmtb import TMTB
-from crowdzoo.training.data.sample import Sample
-from crowdzoo.training.data.samplers import decode
+from crowdzoo.training.labels.sample import Sample
 from crowdzoo.training.methods.tmtb.inpainters import (
     InpaintingSettings,
     diffusion_inpainter,
     mixing_inpainter,
 )
 from crowdzoo.training.methods.tmtb.rounds import JOB_FILE, STUDENT_FILE, picture_file
+from crowdzoo.training.sampling.samplers import decode
 
 
 def paint_share(folder: Path, place: int) -> None:

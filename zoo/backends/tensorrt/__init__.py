@@ -4,14 +4,15 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from crowdzoo.backends import gpu, open_backend
+from crowdzoo._util.files import write_atomically
+from crowdzoo.backends import gpu
 from crowdzoo.backends.base import Backend, FixedShape, choose_precision
 from crowdzoo.backends.probe import cache_file, probe, require_agreement
+from crowdzoo.backends.runtimes import open_on_cpu
 from crowdzoo.backends.tensorrt.builder import SYSTEM, build_engine, choose_package, import_package
 from crowdzoo.backends.tensorrt.header import EngineHeader, read_header
 from crowdzoo.errors import CrowdzooError, is_installed, require
-from crowdzoo.files import write_atomically
-from crowdzoo.stored import StoredModel
+from crowdzoo.models.stored import StoredModel
 
 
 def open_model(model: StoredModel, device: str, precision: str) -> Backend:
@@ -66,7 +67,7 @@ def cached_engine(model: StoredModel, precision: str, card: gpu.Card) -> Path:
     logging.getLogger(__name__).warning(
         "Building a TensorRT engine for %s. This happens once, and can take minutes.", model.config.name
     )
-    on_cpu = open_backend(model, "auto", "cpu", model.config.export.precision)
+    on_cpu = open_on_cpu(model, "auto", model.config.export.precision)
     config = replace(model.config, export=replace(model.config.export, precision=precision))  # type: ignore[arg-type]
     plan = build_engine(
         graph_for_gpu(source.read_bytes(), precision, source), config, probe(on_cpu, config), card

@@ -8,12 +8,12 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from crowdzoo._util.files import write_atomically
 from crowdzoo.backends import gpu
 from crowdzoo.backends.probe import cache_file
 from crowdzoo.backends.tensorrt.header import EngineHeader
-from crowdzoo.config import ModelConfig
 from crowdzoo.errors import CrowdzooError, is_installed, require
-from crowdzoo.files import write_atomically
+from crowdzoo.models.config import ModelConfig
 
 SYSTEM = f"{platform.system()} {platform.machine()}"
 _USUAL_SIZE = (1080, 1920)

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from crowdzoo.config import ModelConfig
+from crowdzoo._util.records import read_record
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.records import read_record
+from crowdzoo.models.config import ModelConfig
 
 _START, _END = b"<crowdzoo-engine>", b"</crowdzoo-engine>"
 _LONGEST_TEXT = 400  # TensorRT allows a name 4,095 bytes
@@ -43,7 +43,7 @@ def read_header(file: Path) -> EngineHeader:
             start = plan.find(_START)
             text = plan[start : start + 4096] if start >= 0 else b""
         table = json.loads(text[len(_START) : text.index(_END)])
-        ModelConfig.from_json(json.dumps(table["config"]), str(file))  # refuses a later format by name
+        table["config"] = asdict(ModelConfig.from_json(json.dumps(table["config"]), str(file)))  # migrated
     except (ValueError, LookupError, TypeError) as error:
         raise CrowdzooError(f"{file} is damaged, or is not an engine that crowdzoo built") from error
     return read_record(EngineHeader, table, str(file))

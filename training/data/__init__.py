@@ -1,1 +1,0 @@
-"""Labelled and unlabelled images, from the files on disk to training crops."""

@@ -1,0 +1,1 @@
+"""Datasets and label formats. Nothing here needs PyTorch."""

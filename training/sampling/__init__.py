@@ -1,0 +1,1 @@
+"""From labelled images to batches of spoiled crops."""

@@ -1,0 +1,1 @@
+"""Recordings and cameras. These need PyAV, which GPU images lack."""

@@ -1,0 +1,1 @@
+"""A model's config, and where its files are."""

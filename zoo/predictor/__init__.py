@@ -1,0 +1,1 @@
+"""From a picture, through a backend, to a result."""

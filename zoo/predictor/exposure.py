@@ -1,0 +1,24 @@
+"""The default of format version 1 sees dark pictures brightened."""
+
+import numpy as np
+
+from crowdzoo.inputs.picture import Picture, Pixels
+from crowdzoo.models.decoding import Brightening, Decoding
+
+
+def view(picture: Picture, scale: float, decoding: Decoding) -> Pixels:
+    """What the network is shown."""
+    pixels = picture.pixels(scale)
+    return _brightened(pixels, decoding.brightening) if decoding.brightening else pixels
+
+
+def _brightened(pixels: Pixels, rules: Brightening) -> Pixels:
+    rows, columns = (max(1, side // rules.samples_a_side) for side in pixels.shape[:2])
+    sample = pixels[::rows, ::columns]
+    levels = np.sort(np.maximum.reduce([sample[..., channel] for channel in range(3)]), None, "stable")
+    bright, brightest = (max(1, int(levels[int(share * levels.size)])) for share in rules.shares)
+    gain = min(rules.most_gain, (rules.lit_level / bright) ** rules.power, 255 / brightest)
+    if gain <= 1:
+        return pixels
+    lifted = np.minimum(pixels, int(255 / gain))
+    return np.multiply(lifted, np.float32(gain), out=lifted, casting="unsafe")

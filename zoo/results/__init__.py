@@ -1,0 +1,1 @@
+"""What was found, and what builds up over frames."""

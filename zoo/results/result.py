@@ -1,0 +1,177 @@
+"""What a model found in one picture, or why a camera gave none."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.inputs.addresses import Feed
+from crowdzoo.inputs.picture import Picture
+from crowdzoo.inputs.video.gaps import Gap
+from crowdzoo.models.config import STRIDE
+from crowdzoo.results.zones import Zone
+
+DrawStyle = Literal["points", "heatmap"]
+
+
+@dataclass(frozen=True)
+class ZoneCount:
+    zone: Zone
+    count: int | None
+    """None in an outage."""
+    smoothed_count: float | None
+    alert: bool
+    """Whether its alert stands raised."""
+
+    def to_dict(self) -> dict[str, Any]:
+        row: dict[str, Any] = {"count": self.count}
+        if self.smoothed_count is not None:
+            row["smoothed_count"] = self.smoothed_count
+        if self.zone.area:
+            row["per_square_metre"] = None if self.count is None else round(self.count / self.zone.area, 3)
+        return row | ({} if self.zone.limit is None else {"alert": self.alert})
+
+
+@dataclass(frozen=True)
+class Alert:
+    zone: str
+    event: Literal["raised", "cleared"]
+    count: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class Outage(Gap):
+    """A camera, or a frame of a recording, has no picture to count. That is not a count of zero."""
+
+    zones: tuple[ZoneCount, ...] | None = None
+    count = None
+
+    def to_dict(self) -> dict[str, Any]:
+        unknown = dict.fromkeys(("width", "height", "count", "points", "smoothed_count"))
+        row = {"source": self.source, "status": self.status, "reason": self.reason, "frame": self.frame}
+        return row | unknown | _timing(self.time, self.clock) | _zone_fields(self.zones, ())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    picture: Picture
+    points: NDArray[np.float32]
+    """(count, 2): x and y in pixels of the upright original, surest first."""
+    scores: NDArray[np.float32]
+    """(count,): from 0 to 1."""
+    scale: float
+    """The size the network saw, as a share of the original's."""
+    network_density: NDArray[np.float32] | None = field(default=None)
+    smoothed_count: float | None = None
+    zones: tuple[ZoneCount, ...] | None = None
+    alerts: tuple[Alert, ...] = ()
+    """Those that this picture raised or cleared."""
+    sizes: NDArray[np.float32] | None = None
+    """(count,): each head's diameter in the original's pixels. None from a model that gives no sizes."""
+
+    def __post_init__(self) -> None:
+        if self.points.shape != (len(self.scores), 2):
+            raise ValueError(f"points of shape {self.points.shape} do not fit {len(self.scores)} scores")
+        if self.sizes is not None and self.sizes.shape != self.scores.shape:
+            raise ValueError(f"sizes of shape {self.sizes.shape} do not fit {len(self.scores)} scores")
+
+    @property
+    def count(self) -> int:
+        return len(self.points)
+
+    @property
+    def source(self) -> str:
+        return self.picture.source
+
+    @property
+    def feed(self) -> Feed | None:
+        return self.picture.feed
+
+    @property
+    def frame(self) -> int | None:
+        return self.picture.frame
+
+    @property
+    def time(self) -> float | None:
+        """Seconds from a video's first frame, or from when a camera was first watched."""
+        return self.picture.time
+
+    @property
+    def width(self) -> int:
+        return self.picture.width
+
+    @property
+    def height(self) -> int:
+        return self.picture.height
+
+    @property
+    def density(self) -> NDArray[np.float32]:
+        """People per cell of 8 / `scale` original pixels. Its sum rounds to `count`."""
+        if self.network_density is not None:
+            return self.network_density
+        columns, rows = (math.ceil(side / STRIDE) for side in self.picture.size_at(self.scale))
+        cells = np.minimum(self.points * (self.scale / STRIDE), (columns - 1, rows - 1)).astype(int)
+        density = np.zeros((rows, columns), np.float32)
+        np.add.at(density, (cells[:, 1], cells[:, 0]), 1)
+        return density
+
+    def gaps(self) -> NDArray[np.float64]:
+        """Each head's mean distance to its three nearest neighbours, in pixels. Infinite if it has fewer."""
+        from scipy.spatial import KDTree
+
+        return KDTree(self.points).query(self.points, k=[2, 3, 4])[0].mean(axis=1)
+
+    def draw(self, style: DrawStyle = "points") -> Image.Image:
+        """The upright picture with the count, and a mark on every head or a heat map."""
+        from crowdzoo.results import drawing
+
+        canvas = Image.fromarray(self.picture.pixels())
+        if style == "points" and self.sizes is not None:
+            drawing.draw_heads(canvas, self.points, self.sizes)
+        elif style == "points":
+            drawing.draw_points(canvas, self.points, self.gaps())
+        elif style == "heatmap":
+            drawing.draw_heatmap(canvas, self.points)
+        else:
+            raise CrowdzooError(f"Unknown style {style!r}. Choose points or heatmap")
+        for own in self.zones or ():
+            drawing.draw_zone(canvas, own.zone.polygon, f"{own.zone.name}: {own.count}", own.alert)
+        drawing.draw_label(canvas, "1 person" if self.count == 1 else f"{self.count:,} people")
+        return canvas
+
+    def to_dict(self) -> dict[str, Any]:
+        """One line of `crowdzoo predict --json`."""
+        row = {
+            "source": self.source,
+            "width": self.width,
+            "height": self.height,
+            "scale": self.scale,
+            "count": self.count,
+            "points": self.points.astype(np.float64).round(2).tolist(),
+        }
+        if self.sizes is not None:
+            row["sizes"] = self.sizes.astype(np.float64).round(1).tolist()
+        if self.time is not None:
+            row |= {"frame": self.frame, "smoothed_count": self.smoothed_count} | _timing(
+                self.time, self.picture.clock
+            )
+        return row | _zone_fields(self.zones, self.alerts)
+
+    def __repr__(self) -> str:
+        return f"Result(source={self.source!r}, count={self.count}, size={self.width}x{self.height})"
+
+
+def _timing(time: float, clock: datetime | None) -> dict[str, Any]:
+    return {"time": round(time, 4)} | ({"clock": clock.isoformat(timespec="milliseconds")} if clock else {})
+
+
+def _zone_fields(zones: tuple[ZoneCount, ...] | None, alerts: tuple[Alert, ...]) -> dict[str, Any]:
+    if zones is None:
+        return {}
+    return {"zones": {own.zone.name: own.to_dict() for own in zones}, "alerts": list(map(asdict, alerts))}

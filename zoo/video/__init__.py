@@ -1,1 +1,0 @@
-"""Video files and cameras. Only `addresses` can be imported without PyAV."""
