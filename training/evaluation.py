@@ -38,9 +38,19 @@ class Evaluation:
 
     def save(self, folder: Path) -> tuple[Path, Path]:
         """Write the per-image table and the predicted-against-true plot, under names not yet taken."""
-        lines = [csv_line(["source", "true_count", "count", "error", *(f"matched_{r}" for r in RADII)])]
+        lines = [
+            csv_line(
+                ["source", "true_count", "count", "error", *(f"matched_{r}" for r in RADII), "low", "high"]
+            )
+        ]
         for s in self.scores:
-            counts = (s.true_count, s.count, s.count - s.true_count, *s.matched.values())
+            counts = (
+                s.true_count,
+                s.count,
+                s.count - s.true_count,
+                *s.matched.values(),
+                *(s.range or (None, None)),
+            )
             lines.append(csv_line([s.source, *counts]))
         table = write_new(folder, "per-image", ".csv", b"".join(lines))
         plot = create_new(folder, "counts", ".png")
@@ -104,7 +114,10 @@ def evaluate(
     for sample, result in zip(samples, bar, strict=True):
         assert isinstance(result, Result)
         points = sample.to_score(result.points)
-        count = result.count - (len(result.points) - len(points))
+        spared = result.count - len(points)
+        likely = result.range and (max(0, result.range[0] - spared), result.range[1] - spared)
         matched = {radius: count_matches(points, sample.heads, radius) for radius in RADII}
-        scores.append(ImageScore(str(sample.image), sample.group, len(sample.heads), count, matched))
+        scores.append(
+            ImageScore(str(sample.image), sample.group, len(sample.heads), len(points), matched, likely)
+        )
     return Evaluation(scores)

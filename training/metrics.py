@@ -21,6 +21,7 @@ class ImageScore:
     count: int
     matched: dict[int, int]
     """By radius."""
+    range: tuple[int, int] | None = None
 
 
 def count_matches(predicted: ArrayLike, true: ArrayLike, radius: float) -> int:
@@ -45,4 +46,9 @@ def summarise(scores: Sequence[ImageScore]) -> dict[str, Any]:
         matched = sum(score.matched[radius] for score in scores)
         for name, total in (("precision", predicted), ("recall", true), ("f1", (predicted + true) / 2)):
             summary[f"{name}_{radius}"] = round(100 * matched / total, 2) if total else None
+    ranges = [(score, *score.range) for score in scores if score.range]
+    held = [low <= score.true_count <= high for score, low, high in ranges]
+    widths = [(high - low) / score.count for score, low, high in ranges if score.count]
+    summary["coverage"] = round(100 * float(np.mean(held)), 1) if held else None
+    summary["width"] = round(100 * float(np.median(widths)), 1) if widths else None
     return summary

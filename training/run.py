@@ -18,6 +18,7 @@ from crowdzoo.models.stored import CONFIG_FILE, StoredModel
 from crowdzoo.nets import CountingNetwork, build_network, load_network
 from crowdzoo.predictor.model import Model, load
 from crowdzoo.training import journal, naming
+from crowdzoo.training.calibration import FEWEST_PHOTOS, calibrate
 from crowdzoo.training.cpu import keep_freed_memory
 from crowdzoo.training.evaluation import evaluate
 from crowdzoo.training.identity import Identity
@@ -244,7 +245,13 @@ class _Training:
 
     def _report_errors(self, model: StoredModel) -> None:
         validation = self._selection.validation
-        after = evaluate(load(self._folder), validation)
+        start = self._start.config.calibration if self._start else None
+        counter = load(self._folder)
+        after = evaluate(counter, validation)
+        calibration = calibrate(counter, [sample for sample in validation if sample.can_be_scored], start)
+        if calibration is None:
+            self._say(f"Its counts will have no range: that takes {FEWEST_PHOTOS} held-out images.")
+        model = replace(model, config=replace(model.config, calibration=calibration))
         record_results(model, {f"{group} validation": figures for group, figures in after.groups.items()})
         report = f"{after.overall['mae']:.2f}"
         if self._start:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from crowdzoo.errors import CrowdzooError, ImageError
     from crowdzoo.inputs.addresses import Camera
     from crowdzoo.predictor.model import Model, load
+    from crowdzoo.predictor.session import Session
     from crowdzoo.results.result import Outage, Result
     from crowdzoo.results.zones import Zone
 
@@ -24,6 +25,7 @@ __all__ = [
     "Model",
     "Outage",
     "Result",
+    "Session",
     "Zone",
     "list_models",
     "load",

@@ -19,6 +19,8 @@ _COLUMNS = {
         for px in (4, 8)
         for name, title in (("precision", "P"), ("recall", "R"), ("f1", "F1"))
     },
+    "coverage": "In range %",
+    "width": "Width %",
 }
 
 

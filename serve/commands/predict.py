@@ -130,4 +130,6 @@ def _as_text(row: dict[str, Any]) -> str:
     alerts = "".join(
         " ALERT {event}: {zone} has {count}, limit {limit}.".format(**a) for a in row.get("alerts", ())
     )
-    return f"{where}: {row['count']}{zones and f' ({zones})'}{alerts}"
+    likely = ", likely {} to {}".format(*row["range"]) if row["range"] else ""
+    likely += f" [{row['why_wide']}]" if "why_wide" in row else ""
+    return f"{where}: {row['count']}{likely}{zones and f' ({zones})'}{alerts}"

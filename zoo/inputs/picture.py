@@ -83,7 +83,10 @@ class Picture:
     time: float | None = None
     clock: datetime | None = None
 
-    def __init__(self, image: ImageInput, *, apply_exif: bool = True, source: str | None = None) -> None:
+    def __init__(
+        self, image: ImageInput, *, apply_exif: bool = True, source: str | None = None, bgr: bool = False
+    ) -> None:
+        """`bgr` applies to an array. A file says its own order of colours."""
         self.source = source or (
             redacted(os.fspath(image)) if isinstance(image, str | os.PathLike) else "<image>"
         )
@@ -91,7 +94,7 @@ class Picture:
         self._orientation = 1
         with self._naming_failures():
             if isinstance(image, np.ndarray):
-                self._content = _checked_array(image)
+                self._content = _checked_array(_as_rgb(image) if bgr else image)
                 self.height, self.width = image.shape[:2]
             else:
                 self._content = _read(Path(image)) if isinstance(image, str | os.PathLike) else image
@@ -247,6 +250,14 @@ def _check_size(width: int, height: int, note: str = "") -> None:
             f"{width} x {height}{note} is over the limit of {MAX_PIXELS // 10**6} megapixels "
             f"and {MAX_SIDE} pixels a side"
         )
+
+
+def _as_rgb(bgr: np.ndarray) -> np.ndarray:
+    if bgr.ndim != 3 or bgr.shape[2] not in (3, 4) or bgr.dtype != np.uint8 or not bgr.size:
+        return bgr
+    mode, order = ("RGB", "BGR") if bgr.shape[2] == 3 else ("RGBA", "BGRA")
+    # Pillow swaps channels many times faster than NumPy copies a reversed axis.
+    return np.asarray(Image.frombytes(mode, bgr.shape[1::-1], np.ascontiguousarray(bgr).data, "raw", order))
 
 
 def _checked_array(array: np.ndarray) -> Pixels:

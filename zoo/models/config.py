@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from crowdzoo._util.records import read_record
 from crowdzoo.errors import CrowdzooError
+from crowdzoo.models.calibration import Calibration
 from crowdzoo.models.decoding import Decoding
 
 FORMAT_VERSION = 2
@@ -57,6 +58,8 @@ class ModelConfig:
     tile: int = 1280
     """An image of more than `tile` x `tile` pixels is run in tiles."""
     decoding: Decoding = field(default_factory=Decoding)
+    calibration: Calibration | None = None
+    """Without it, results have no range."""
     precisions: tuple[Precision, ...] = ("fp32", "bf16", "fp16")
     """Those that `auto` may choose."""
     int8_with_bf16: bool = False

@@ -25,7 +25,9 @@ from crowdzoo.models.config import ModelConfig
 from crowdzoo.predictor.exposure import view
 from crowdzoo.predictor.resolution import best_look, first_scale
 from crowdzoo.predictor.scales import SceneScales, may_lead_others
+from crowdzoo.predictor.session import Session
 from crowdzoo.predictor.tiling import best, fits_whole, run_in_tiles
+from crowdzoo.results.ranges import Quality
 from crowdzoo.results.result import Outage, Result
 from crowdzoo.results.tracking import Tracker
 from crowdzoo.results.zones import ZoneInput, read_zones
@@ -63,19 +65,33 @@ class Model:
         self._scenes = SceneScales()
 
     def predict(
-        self, image: ImageInput | Picture, *, scale: float | None = None, zones: ZoneInput = None
+        self,
+        image: ImageInput | Picture,
+        *,
+        scale: float | None = None,
+        zones: ZoneInput = None,
+        bgr: bool = False,
     ) -> Result:
         """Count a path, an image file's bytes, a PIL image, or a uint8 RGB array of (height, width, 3).
 
         `scale` resizes the image for the network, in place of the model's own choice, which holds for
         a few seconds of a video's frames. Points are in the original's pixels either way.
+        `bgr` is for OpenCV's arrays.
         """
         _check_scale(scale)
+        image = Picture(image, bgr=True) if bgr and not isinstance(image, Picture) else image
         prepared = self._prepare(image, scale or self._scenes.kept_for(image))
         result = self._finish(prepared)
         if prepared.may_look_again:
             self._scenes.keep(result, prepared.scale)
         return result if zones is None else Tracker(read_zones(zones)).track(result)
+
+    def session(
+        self, name: str = "camera", *, scale: float | None = None, zones: ZoneInput = None, bgr: bool = False
+    ) -> Session:
+        """For the frames of one camera that you read yourself."""
+        _check_scale(scale)
+        return Session(partial(self.predict, scale=scale), name, zones, bgr=bgr)
 
     def stream(
         self,
@@ -188,10 +204,10 @@ class Model:
         def count_at(other: float) -> Result:
             # A smaller view is made from the first, which spares decoding the file again.
             seen = shrunk(pixels, picture.size_at(other)) if other < scale else self._view(picture, other)
-            return self._decode(picture, other, self._run(seen))
+            return self._decode(picture, other, seen, self._run(seen))
 
         outputs = outputs or self._run(pixels)
-        result = self._decode(picture, scale, outputs)
+        result = self._decode(picture, scale, pixels, outputs)
         if not may_look_again:
             return result
         return best_look(result, count_at, self.config.decoding, has_chances=self.config.has_points)
@@ -202,7 +218,7 @@ class Model:
     def _run(self, pixels: Pixels) -> Outputs:
         return run_in_tiles(self.backend, pixels, self.config)
 
-    def _decode(self, picture: Picture, scale: float, outputs: Outputs) -> Result:
+    def _decode(self, picture: Picture, scale: float, pixels: Pixels, outputs: Outputs) -> Result:
         seen, sizes = picture.size_at(scale), None
         if not np.isfinite(outputs["count"] + outputs.get("scores", np.zeros(0)).sum()):
             raise ImageError(picture.source, f"{self!r} gave values that are not numbers")
@@ -225,6 +241,9 @@ class Model:
             scale,
             outputs.get("density"),
             sizes=sizes,
+            model=self.config.name,
+            quality=Quality.of(pixels),
+            calibration=self.config.calibration,
         )
 
 

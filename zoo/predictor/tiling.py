@@ -42,7 +42,9 @@ def run_in_tiles(backend: Backend, pixels: Pixels, config: ModelConfig) -> Outpu
         here, there = (rows.cells_in_tile, columns.cells_in_tile), (rows.cells, columns.cells)
         grid = (aligned(window.shape[0]) // STRIDE, aligned(window.shape[1]) // STRIDE, ANCHORS_PER_CELL)
         if config.has_points:
-            outputs["points"] = outputs["points"] + np.float32([columns.pixels.start, rows.pixels.start])
+            outputs["points"] = outputs["points"] + np.array(
+                [columns.pixels.start, rows.pixels.start], np.float32
+            )
         for name, layout in config.outputs.items():
             values = outputs[name]
             if layout == "proposals":

@@ -3,20 +3,25 @@
 import math
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from crowdzoo.errors import CrowdzooError
+from crowdzoo.errors import CrowdzooError, is_installed
 from crowdzoo.inputs.addresses import Feed
 from crowdzoo.inputs.picture import Picture
 from crowdzoo.inputs.video.gaps import Gap
+from crowdzoo.models.calibration import Calibration
 from crowdzoo.models.config import STRIDE
+from crowdzoo.results.ranges import Quality, clues, count_range, why_wide
 from crowdzoo.results.zones import Zone
 
 DrawStyle = Literal["points", "heatmap"]
+
+_UNSIZED_HEAD = 24  # pixels, at most
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,10 @@ class ZoneCount:
     smoothed_count: float | None
     alert: bool
     """Whether its alert stands raised."""
+    range: tuple[int, int] | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        row: dict[str, Any] = {"count": self.count}
+        row: dict[str, Any] = {"count": self.count, "range": self.range and list(self.range)}
         if self.smoothed_count is not None:
             row["smoothed_count"] = self.smoothed_count
         if self.zone.area:
@@ -53,7 +59,7 @@ class Outage(Gap):
     count = None
 
     def to_dict(self) -> dict[str, Any]:
-        unknown = dict.fromkeys(("width", "height", "count", "points", "smoothed_count"))
+        unknown = dict.fromkeys(("width", "height", "count", "range", "points", "smoothed_count"))
         row = {"source": self.source, "status": self.status, "reason": self.reason, "frame": self.frame}
         return row | unknown | _timing(self.time, self.clock) | _zone_fields(self.zones, ())
 
@@ -74,6 +80,9 @@ class Result:
     """Those that this picture raised or cleared."""
     sizes: NDArray[np.float32] | None = None
     """(count,): each head's diameter in the original's pixels. None from a model that gives no sizes."""
+    model: str = ""
+    quality: Quality | None = None
+    calibration: Calibration | None = None
 
     def __post_init__(self) -> None:
         if self.points.shape != (len(self.scores), 2):
@@ -84,6 +93,27 @@ class Result:
     @property
     def count(self) -> int:
         return len(self.points)
+
+    @cached_property
+    def range(self) -> tuple[int, int] | None:
+        """It holds the true count nine times in ten. None from a model that was not calibrated."""
+        return self.range_of(slice(None))
+
+    @property
+    def why_wide(self) -> str | None:
+        """In a few words, where the range is wider than half of the count."""
+        found = self._clues(slice(None))
+        return why_wide(self.count, found, self.calibration) if found and self.calibration else None
+
+    def range_of(self, heads: NDArray[np.bool_] | slice) -> tuple[int, int] | None:
+        """For the part of the picture that holds these of the points."""
+        found, count = self._clues(heads), len(self.scores[heads])
+        return count_range(count, found, self.calibration) if found and self.calibration else None
+
+    @property
+    def sizes_in_detail(self) -> NDArray[np.float32] | None:
+        """In the pixels that the network saw, or in the original's if those were enlarged."""
+        return None if self.sizes is None else self.sizes * np.float32(min(1, self.scale))
 
     @property
     def source(self) -> str:
@@ -142,8 +172,24 @@ class Result:
             raise CrowdzooError(f"Unknown style {style!r}. Choose points or heatmap")
         for own in self.zones or ():
             drawing.draw_zone(canvas, own.zone.polygon, f"{own.zone.name}: {own.count}", own.alert)
-        drawing.draw_label(canvas, "1 person" if self.count == 1 else f"{self.count:,} people")
+        likely = ", likely {:,} to {:,}".format(*self.range) if self.range else ""
+        drawing.draw_label(canvas, ("1 person" if self.count == 1 else f"{self.count:,} people") + likely)
         return canvas
+
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, with a box around each head."""
+        if not is_installed("supervision"):
+            raise CrowdzooError("This needs supervision. Run: pip install supervision")
+        import supervision
+
+        sizes = self.gaps().clip(4, _UNSIZED_HEAD) if self.sizes is None else self.sizes
+        radii = sizes[:, None].astype(np.float32) / 2
+        return supervision.Detections(
+            np.hstack([self.points - radii, self.points + radii]),
+            confidence=self.scores.copy(),
+            class_id=np.zeros(self.count, int),
+            data={"class_name": np.full(self.count, "head")},
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """One line of `crowdzoo predict --json`."""
@@ -153,8 +199,12 @@ class Result:
             "height": self.height,
             "scale": self.scale,
             "count": self.count,
+            "range": self.range and list(self.range),
+            "model": self.model,
             "points": self.points.astype(np.float64).round(2).tolist(),
         }
+        if reason := self.why_wide:
+            row["why_wide"] = reason
         if self.sizes is not None:
             row["sizes"] = self.sizes.astype(np.float64).round(1).tolist()
         if self.time is not None:
@@ -162,6 +212,14 @@ class Result:
                 self.time, self.picture.clock
             )
         return row | _zone_fields(self.zones, self.alerts)
+
+    def _clues(self, heads: NDArray[np.bool_] | slice) -> dict[str, float]:
+        if self.calibration is None or self.quality is None:
+            return {}
+        sizes = self.sizes_in_detail
+        return clues(
+            self.scores[heads], None if sizes is None else sizes[heads], self.quality, self.calibration
+        )
 
     def __repr__(self) -> str:
         return f"Result(source={self.source!r}, count={self.count}, size={self.width}x{self.height})"

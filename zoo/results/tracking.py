@@ -96,7 +96,8 @@ class Tracker:
         shares = result.points.astype(np.float64) / (result.width, result.height)
         counts, alerts = [], []
         for zone in scene.zones:
-            count, level = int(zone.contains(shares).sum()), scene.levels[zone.name]
+            inside = zone.contains(shares)
+            count, level = int(inside.sum()), scene.levels[zone.name]
             smoothed = None if time is None else level.follow(count, time)
             if zone.limit is not None:
                 if time is None:  # a photo
@@ -108,7 +109,7 @@ class Tracker:
                     alerts.append(
                         Alert(zone.name, "raised" if level.raised else "cleared", people, zone.limit)
                     )
-            counts.append(ZoneCount(zone, count, smoothed, level.raised))
+            counts.append(ZoneCount(zone, count, smoothed, level.raised, result.range_of(inside)))
         overall = None if time is None else scene.levels[None].follow(result.count, time)
         return replace(
             result, smoothed_count=overall, zones=tuple(counts) if self._zones else None, alerts=tuple(alerts)

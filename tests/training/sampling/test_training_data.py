@@ -111,6 +111,7 @@ def test_empty_images_get_at_least_their_share_of_the_crops(write_scenes, tmp_pa
 
 @given(st.integers(0, 10**6))
 def test_camera_faults_change_a_crop_but_leave_things_where_they_were(seed):
+    torch.manual_seed(seed)
     crop = torch.zeros(1, 64, 64, 3)
     crop[0, 17:29, 35:47] = 220
     worn = add_faults(crop.repeat(15, 1, 1, 1), 0.3, [1] * 15, np.random.default_rng(seed)).mean(3)

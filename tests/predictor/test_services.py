@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+import crowdzoo
+from crowdzoo import CrowdzooError, Outage, Zone
+from crowdzoo.scenes import draw_scene
+
+EVERYWHERE = ((0, 0), (1, 0), (1, 1), (0, 1))
+
+
+@pytest.fixture(scope="module")
+def nano():
+    return crowdzoo.load("consistent-point-nano")
+
+
+@pytest.mark.parametrize("alpha", [False, True])
+def test_opencvs_arrays_count_as_their_rgb_does(nano, scene, alpha):
+    rgb = np.asarray(scene[0])
+    bgr = np.dstack([rgb[..., ::-1], *[np.full(rgb.shape[:2], 255, np.uint8)] * alpha])
+    result = nano.predict(bgr, bgr=True)
+    np.testing.assert_array_equal(result.points, nano.predict(rgb).points)
+    np.testing.assert_array_equal(result.picture.pixels(), rgb)
+
+
+def test_a_session_raises_an_alert_once_holds_it_in_the_dark_and_then_clears_it(nano, scene):
+    camera = nano.session("gate", zones=[Zone("all", EVERYWHERE, limit=10)])
+    crowd, few = np.asarray(scene[0]), np.asarray(draw_scene(2, 480, 352, seed=1)[0])
+    frames = [crowd] * 6 + [np.zeros_like(crowd)] * 10 + [few] * 14
+    items = [camera.predict(frame, number / 2) for number, frame in enumerate(frames)]
+    assert [alert.event for item in items for alert in getattr(item, "alerts", ())] == ["raised", "cleared"]
+    assert all(isinstance(item, Outage) and item.zones[0].alert for item in items[6:16])
+    assert (items[5].source, items[5].frame, items[5].smoothed_count) == ("gate", 5, items[5].count)
+
+
+@pytest.mark.parametrize("time", [1.0, float("nan"), float("inf")])
+def test_a_sessions_time_cannot_go_back(nano, scene, time):
+    camera = nano.session()
+    camera.predict(scene[0], 2.0)
+    with pytest.raises(CrowdzooError, match="from 2 on"):
+        camera.predict(scene[0], time)
+
+
+@pytest.mark.parametrize("name", [None, "tmtb-nano"])
+def test_supervision_gets_a_box_around_each_head(name, scene):
+    supervision = pytest.importorskip("supervision")
+    model = crowdzoo.load(name)
+    result = model.predict(scene[0])
+    detections = result.to_supervision()
+    centres = detections.get_anchors_coordinates(supervision.Position.CENTER)
+    np.testing.assert_allclose(centres, result.points, atol=1e-3)
+    if result.sizes is not None:
+        np.testing.assert_allclose(detections.box_area, result.sizes**2, rtol=1e-3)
+    assert len(model.predict(np.zeros((64, 64, 3), np.uint8)).to_supervision()) == 0
