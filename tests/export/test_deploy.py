@@ -11,8 +11,9 @@ from PIL import Image
 
 import crowdzoo
 from crowdzoo import CrowdzooError
-from crowdzoo.backends import Backend, gpu, installed_onnx_backends, probe, tensorrt
+from crowdzoo.backends import Backend, gpu, probe, tensorrt
 from crowdzoo.backends.quiet import import_onnxruntime
+from crowdzoo.backends.runtimes import installed_onnx_backends
 from crowdzoo.catalogue import find_model
 from crowdzoo.export import deploy
 from crowdzoo.scenes import draw_scene

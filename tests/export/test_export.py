@@ -12,7 +12,7 @@ from PIL import Image
 
 import crowdzoo
 from crowdzoo import CrowdzooError, Model
-from crowdzoo.backends import installed_onnx_backends
+from crowdzoo.backends.runtimes import installed_onnx_backends
 from crowdzoo.catalogue import find_model
 from crowdzoo.export.checks import check_parity
 from crowdzoo.export.published import import_checkpoint

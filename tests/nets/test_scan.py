@@ -7,8 +7,8 @@ import pytest
 import scan_cases
 import torch
 
-from crowdzoo.backends import installed_onnx_backends
 from crowdzoo.backends.quiet import import_onnxruntime, import_openvino
+from crowdzoo.backends.runtimes import installed_onnx_backends
 from crowdzoo.nets.scan import ONNX_OPERATORS, selective_scan
 from crowdzoo.nets.scan.standard import expand_scans
 

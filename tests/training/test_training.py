@@ -158,7 +158,7 @@ def test_a_checkpoint_from_before_a_setting_existed_resumes_unchanged(cli, data,
     assert cli(*train("schedule.steps=2")).status == 0
     (file,) = Path().glob("**/checkpoint.pt")
     checkpoint = torch.load(file)
-    del checkpoint["identity"]["settings"]["crops.repeat"]
+    del checkpoint["identity"]["settings"]["crops.per_image"]
     torch.save(checkpoint, file)
     assert cli(*train("schedule.steps=4"), "--resume").status == 0
     assert [change.split()[0] for change in torch.load(file)["identity"]["changes"]] == ["schedule.steps"]

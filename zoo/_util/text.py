@@ -9,7 +9,11 @@ def advice(wrong: str, known: Collection[str], otherwise: str = "") -> str:
     close = [name for name in known if name.endswith(f"-{wrong}")] or difflib.get_close_matches(
         wrong, known, 1
     )
-    return f"Did you mean {' or '.join(close)}?" if close else otherwise or f"Known: {', '.join(known)}."
+    return (
+        f"Did you mean {' or '.join(map(repr, close))}?"
+        if close
+        else otherwise or f"Known: {', '.join(known)}."
+    )
 
 
 def markdown_table(header: list[str], rows: Iterable[Iterable[object]]) -> str:

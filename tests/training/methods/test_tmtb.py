@@ -15,7 +15,8 @@ from scipy.ndimage import correlate, gaussian_filter
 
 import crowdzoo
 from crowdzoo import CrowdzooError, Model
-from crowdzoo.backends import installed_onnx_backends, open_backend
+from crowdzoo.backends import open_backend
+from crowdzoo.backends.runtimes import installed_onnx_backends
 from crowdzoo.backends.torch import TorchBackend
 from crowdzoo.catalogue import PAPER_MODELS
 from crowdzoo.export.graph import to_onnx
