@@ -111,7 +111,7 @@ class RunsCode:
     ("content", "message"),
     [
         ({"model": RunsCode()}, "could run code"),
-        ({"model": {"conv.weight": torch.zeros(1)}}, "has no conv.weight"),
+        ({"model": {"conv.weight": torch.zeros(1)}}, "in none of the layouts"),
         ({"model": {"fpn.P4_1.bias": torch.zeros(256)}}, "lacks"),
         ([1, 2], "no state dict"),
     ],

@@ -6,14 +6,10 @@ from collections.abc import Collection, Iterable
 
 
 def advice(wrong: str, known: Collection[str], otherwise: str = "") -> str:
-    close = [name for name in known if name.endswith(f"-{wrong}")] or difflib.get_close_matches(
-        wrong, known, 1
-    )
-    return (
-        f"Did you mean {' or '.join(map(repr, close))}?"
-        if close
-        else otherwise or f"Known: {', '.join(known)}."
-    )
+    endings = [name for name in known if name.endswith(f"-{wrong}")]
+    if close := endings or difflib.get_close_matches(wrong, known, 1):
+        return f"Did you mean {' or '.join(map(repr, close))}?"
+    return otherwise or f"Known: {', '.join(known)}."
 
 
 def markdown_table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
