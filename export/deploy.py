@@ -18,7 +18,7 @@ from crowdzoo.export import checks
 from crowdzoo.export.checks import CountedPictures
 from crowdzoo.export.folder import add_int8, complete_folder, write_checked_onnx
 from crowdzoo.export.graph import fix_shape, with_config
-from crowdzoo.export.quantize import calibrate, quantize
+from crowdzoo.export.quantize import quantize
 from crowdzoo.models.config import ExportedPrecision, ExportForm, ModelConfig
 from crowdzoo.models.stored import StoredModel
 from crowdzoo.predictor.model import Model
@@ -136,11 +136,11 @@ class _Exporter:
         return StoredModel.from_engine(file, header.config)
 
     def _reduced(self, precision: str) -> onnx.ModelProto:
-        graph = read_graph(self._file.read_bytes(), self._file)
+        graph = read_graph(self._file)
         if precision == "fp16":
             convert_to_half(graph)
         else:
-            quantize(graph, calibrate(graph, self._source.config, self._pictures), symmetric=self._symmetric)
+            quantize(graph, self._source.config, self._pictures, symmetric=self._symmetric)
         return graph
 
     def _write(self, graph: onnx.ModelProto, config: ModelConfig) -> StoredModel:

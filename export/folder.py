@@ -9,6 +9,7 @@ from typing import Any
 from safetensors.torch import save
 
 from crowdzoo._util.files import write_atomically, write_pending
+from crowdzoo.backends.base import standing_alone
 from crowdzoo.errors import CrowdzooError, is_installed, require
 from crowdzoo.export.card import write_card
 from crowdzoo.inputs.picture import Picture
@@ -23,6 +24,7 @@ from crowdzoo.models.stored import (
     StoredModel,
 )
 from crowdzoo.nets import CountingNetwork, load_network
+from crowdzoo.nets.storage import Storage, packed
 
 _EXPORT_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
@@ -37,18 +39,13 @@ def require_no_model(folder: Path) -> None:
 
 
 def write_folder(
-    folder: Path, network: CountingNetwork, config: ModelConfig, *, half: bool = False
+    folder: Path, network: CountingNetwork, config: ModelConfig, *, storage: Storage = "fp32"
 ) -> StoredModel:
     """Config, weights and card: a valid model, which `complete_folder` makes fast."""
     folder.mkdir(parents=True, exist_ok=True)
-    # Vectors stay float32: a small batch variance would round to zero.
-    tensors = {
-        name: (value.half() if half and value.ndim > 1 else value).contiguous()
-        for name, value in network.state_dict().items()
-    }
     for graph in (ONNX_FILE, INT8_FILE):  # those of earlier weights
         (folder / graph).unlink(missing_ok=True)
-    write_atomically(folder / WEIGHTS_FILE, save(tensors))
+    write_atomically(folder / WEIGHTS_FILE, save(packed(network.state_dict(), storage)))
     return _write_config(folder, config)
 
 
@@ -115,6 +112,18 @@ def record_results(model: StoredModel, results: dict[str, Any]) -> StoredModel:
     return _write_config(folder, config)
 
 
+def share_tensors(model: StoredModel) -> None:
+    """Halves the size of a folder whose weights are stored in 8 bits."""
+    from crowdzoo.backends.half import read_graph
+    from crowdzoo.export.graph import store_in_half
+    from crowdzoo.export.sharing import share_weights
+
+    graph = read_graph(model.require_onnx())
+    share_weights(graph.graph, model.require_weights())
+    store_in_half(graph.graph)
+    write_atomically(model.require_onnx(), graph.SerializeToString())
+
+
 def _current_graph(model: StoredModel, network: CountingNetwork) -> Any:
     """The model's own graph, if it gives these weights' answers. Tracing a large network takes minutes."""
     import onnx
@@ -124,7 +133,7 @@ def _current_graph(model: StoredModel, network: CountingNetwork) -> Any:
     if model.onnx:
         with suppress(CrowdzooError):
             check_parity(network, model.onnx, model.config)
-            return onnx.load(model.onnx, load_external_data=False)
+            return onnx.load_from_string(standing_alone(model.onnx))
     return None
 
 

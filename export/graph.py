@@ -1,6 +1,7 @@
 """A network as one self-contained ONNX graph of standard operators, for any image size."""
 
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,7 +57,7 @@ def to_onnx(network: CountingNetwork, *, half: bool = False) -> onnx.ModelProto:
     del model.graph.output[-1]  # it was an output only to get its name
     _tidy(model, network.outputs)
     if half:
-        _store_in_half(model.graph)
+        store_in_half(model.graph)
     return model
 
 
@@ -87,10 +88,11 @@ def _tidy(model: onnx.ModelProto, outputs: dict[str, Layout]) -> None:
             axes[place].dim_param = name
 
 
-def _store_in_half(graph: onnx.GraphProto) -> None:
+def store_in_half(graph: onnx.GraphProto) -> None:
     for tensor in graph.initializer:
-        values = numpy_helper.to_array(tensor)
-        if values.dtype == np.float32 and values.size >= _SMALLEST_HALVED and values.ndim > 1:
+        is_large = len(tensor.dims) > 1 and math.prod(tensor.dims) >= _SMALLEST_HALVED
+        if is_large and tensor.data_type == tensor.FLOAT and not tensor.name.endswith(".scale"):
+            values = numpy_helper.to_array(tensor)
             name, stored = tensor.name, f"{tensor.name}.half"
             tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), stored))
             graph.node.insert(0, helper.make_node("Cast", [stored], [name], to=onnx.TensorProto.FLOAT))

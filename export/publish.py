@@ -5,11 +5,12 @@ from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, errors
 
+from crowdzoo.backends.base import standing_alone
 from crowdzoo.catalogue import PAPER_MODELS, list_models
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.export.card import write_card
 from crowdzoo.models import hub
-from crowdzoo.models.stored import CARD_FILE, MODEL_FILES, StoredModel
+from crowdzoo.models.stored import CARD_FILE, MODEL_FILES, ONNX_FILE, StoredModel
 
 
 def check_destination(repository: str, *, public: bool = False) -> None:
@@ -66,6 +67,8 @@ def push(model: StoredModel, repository: str, *, public: bool = False) -> str:
     check_destination(repository, public=public)
     card = write_card(model.config, f"hf:{repository}").encode(errors="backslashreplace")
     contents = {name: card if name == CARD_FILE else model.locate(name) for name in MODEL_FILES}
+    if model.onnx:  # the Hub's cache keeps each file under another name
+        contents[ONNX_FILE] = standing_alone(model.onnx)
     api = hub.client()
     with hub.naming_failures(f"Could not push to {repository}"):
         api.create_repo(repository, private=not public, exist_ok=True)

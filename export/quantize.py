@@ -10,111 +10,110 @@ from onnx import helper, numpy_helper
 from crowdzoo.backends.half import network_tensors, replace_nodes
 from crowdzoo.backends.onnxruntime import open_session
 from crowdzoo.export.checks import CountedPictures
+from crowdzoo.export.raw_pixels import FLOATS, PLANES, fold_normalisation
 from crowdzoo.models.config import ModelConfig
 from crowdzoo.predictor.exposure import view
 from crowdzoo.predictor.resolution import first_scale
 
-_FEWEST_CHANNELS = 16  # the first and last layers, depthwise ones and a scan's projections stay in float
+_FEWEST_CHANNELS = 12  # depthwise layers and a scan's projections stay in float
 _CROP = 384
 _CROPS = 64
 _VALUES_PER_CROP = 40_000
 _WIDEST_COMPENSATED = 1024  # a wider layer averages its rounding errors out, and would need far more samples
 
 
-class Statistics(NamedTuple):
+class _Seen(NamedTuple):
     """Of a layer's input."""
 
     patches: np.ndarray
     """(samples, what one output sees), in the order of the layer's weights."""
-    low: float
-    high: float
     channel_means: np.ndarray
 
 
-def calibrate(
-    model: onnx.ModelProto, config: ModelConfig, pictures: CountedPictures
-) -> dict[str, Statistics]:
-    """By each heavy layer's output name."""
-    layers, shapes = list(_heavy_nodes(model.graph)), {t.name: t.dims for t in model.graph.initializer}
-    watched, outputs = list({node.input[0]: None for node in layers}), len(model.graph.output)
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in watched)
-    session = open_session(model.SerializeToString())
-    del model.graph.output[outputs:]
-    rng = np.random.default_rng(0)
-    seen: dict[str, list[Statistics]] = {node.output[0]: [] for node in layers}
-    for crop in _crops(config, pictures, rng):
-        inputs = dict(zip(watched, session.run(watched, {"image": crop[None]}), strict=True))
-        for node in layers:
-            values, kernel = inputs[node.input[0]], tuple(shapes[node.input[1]][2:]) or (1, 1)
-            planes = values[0] if node.op_type == "Conv" else values.reshape(1, -1, values.shape[-1]).T
-            seen[node.output[0]].append(
-                Statistics(_patches(planes, kernel, rng), values.min(), values.max(), planes.mean((1, 2)))
-            )
-    merged = {}
-    for name, parts in seen.items():
-        patches, lows, highs, means = zip(*parts, strict=True)
-        merged[name] = Statistics(
-            np.concatenate(patches), min(0, *lows), max(1e-6, *highs), np.mean(means, 0)
-        )
-    return merged
-
-
-def quantize(model: onnx.ModelProto, statistics: dict[str, Statistics], *, symmetric: bool) -> None:
+def quantize(
+    model: onnx.ModelProto, config: ModelConfig, pictures: CountedPictures, *, symmetric: bool
+) -> None:
     """In place. TensorRT takes only the `symmetric` form.
 
     The other is for CPUs: unsigned activations, and 7-bit weights, whose sums cannot saturate without VNNI.
     """
     graph = model.graph
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    heavy = {node.output[0] for node in _heavy_nodes(graph)}
-    grids = {node.input[0]: _grid(statistics[node.output[0]], symmetric) for node in _heavy_nodes(graph)}
-    pools = [node for node in graph.node if node.op_type == "MaxPool" and node.output[0] in grids]
-    grids |= {
-        pool.input[0]: grids[pool.output[0]] for pool in pools
-    }  # so that the pooling runs on integers too
-    heavy_pools = {pool.output[0] for pool in pools}
+    if not symmetric:
+        fold_normalisation(graph)
+    layers, rounded = list(_heavy_nodes(graph)), _rounded_tensors(graph)
+    ranges, seen = _calibrate(model, layers, set(rounded.values()), _crops(config, pictures))
+    weights, heavy = {tensor.name: tensor for tensor in graph.initializer}, {n.output[0] for n in layers}
     nodes: list[onnx.NodeProto] = []
-    done: set[str] = set()
 
     def constant(name: str, values: np.ndarray) -> str:
         graph.initializer.append(numpy_helper.from_array(values, name))
         return name
 
     for node in list(graph.node):
-        source = node.input[0] if node.output[0] in heavy | heavy_pools else None
-        if source and source not in done:
-            grid = [
-                constant(f"{source}.{part}", v)
-                for part, v in zip(("scale", "zero"), grids[source], strict=True)
-            ]
-            nodes.append(helper.make_node("QuantizeLinear", [source, *grid], [f"{source}.int8"]))
-            nodes.append(
-                helper.make_node("DequantizeLinear", [f"{source}.int8", *grid], [f"{source}.rounded"])
-            )
-            done.add(source)
-        if source and node.output[0] in heavy:
-            own, exact, axis = (
-                node.output[0],
-                numpy_helper.to_array(weights[node.input[1]]),
-                int(node.op_type == "MatMul"),
-            )
-            rounded = _round_weights(
-                exact.T if axis else exact, statistics[own].patches, 127 if symmetric else 63
-            )
-            integers, scales = (part.T if axis else part for part in rounded)
+        own = node.output[0]
+        if own in heavy:
+            exact, axis = numpy_helper.to_array(weights[node.input[1]]), int(node.op_type == "MatMul")
+            steps = _round_weights(exact.T if axis else exact, seen[own].patches, 127 if symmetric else 63)
+            integers, scales = (part.T if axis else part for part in steps)
             parts = {"kernel": integers, "scales": scales.ravel(), "zeros": np.zeros(scales.size, np.int8)}
             names = [constant(f"{own}.{part}", values) for part, values in parts.items()]
             nodes.append(helper.make_node("DequantizeLinear", names, [f"{own}.weights"], axis=axis))
             node.input[1] = f"{own}.weights"
-            if (
-                len(node.input) == 3
-            ):  # take out the mean error of the rounded weights, which would bias the count
-                shift = (integers * scales - exact).sum((2, 3)) @ statistics[own].channel_means
+            if len(node.input) == 3:  # the rounded weights' mean error would bias the count
+                shift = (integers * scales - exact).sum((2, 3)) @ seen[own].channel_means
                 node.input[2] = constant(f"{own}.bias", numpy_helper.to_array(weights[node.input[2]]) - shift)
-        if source:
-            node.input[0] = f"{source}.rounded"
+        if own in heavy or own == PLANES or node.op_type in ("Add", "MaxPool", "Resize"):
+            node.input[:] = [f"{name}.rounded" if name in rounded else name for name in node.input]
         nodes.append(node)
+        if own in rounded:
+            scale, zero = _grid(*((0, 255) if own == FLOATS else ranges[rounded[own]]), symmetric)
+            grid = [constant(f"{own}.scale", scale), constant(f"{own}.zero", zero)]
+            nodes.append(helper.make_node("QuantizeLinear", [own, *grid], [f"{own}.int8"]))
+            nodes.append(helper.make_node("DequantizeLinear", [f"{own}.int8", *grid], [f"{own}.rounded"]))
     replace_nodes(graph, nodes)
+
+
+def _rounded_tensors(graph: onnx.GraphProto) -> dict[str, str]:
+    """Each with the tensor whose range it takes. A run of integer layers then never goes back to float."""
+    makers, layers = {node.output[0]: node for node in graph.node}, list(_heavy_nodes(graph))
+    rounded = {node.input[0]: node.input[0] for node in layers}
+    convolved = {node.output[0] for node in layers if node.op_type == "Conv"}
+    for node in graph.node:  # a convolution adds a shortcut as it writes
+        if (
+            node.op_type == "Add"
+            and len(others := set(node.input) - convolved) == 1
+            and others <= makers.keys()
+        ):
+            rounded |= {name: name for name in others}
+    for node in graph.node:  # these move values without changing them, so they can move integers
+        if (name := node.output[0]) in rounded and (name == PLANES or node.op_type in ("MaxPool", "Resize")):
+            rounded.setdefault(node.input[0], name if node.op_type == "MaxPool" else rounded.pop(name))
+    return rounded
+
+
+def _calibrate(
+    model: onnx.ModelProto, layers: list[onnx.NodeProto], tensors: set[str], crops: Iterator[np.ndarray]
+) -> tuple[dict[str, tuple[float, float]], dict[str, _Seen]]:
+    """Each tensor's range, and what each layer saw, by its output's name."""
+    shapes, outputs = {t.name: t.dims for t in model.graph.initializer}, len(model.graph.output)
+    watched = sorted(tensors | {node.input[0] for node in layers})
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in watched)
+    session = open_session(model.SerializeToString())
+    del model.graph.output[outputs:]
+    rng, ranges = np.random.default_rng(0), dict.fromkeys(watched, (0.0, 1e-6))
+    seen: dict[str, list[_Seen]] = {node.output[0]: [] for node in layers}
+    for crop in crops:
+        inputs = dict(zip(watched, session.run(watched, {"image": crop[None]}), strict=True))
+        for name, (low, high) in ranges.items():
+            ranges[name] = min(low, inputs[name].min()), max(high, inputs[name].max())
+        for node in layers:
+            values, kernel = inputs[node.input[0]], tuple(shapes[node.input[1]][2:]) or (1, 1)
+            planes = values[0] if node.op_type == "Conv" else values.reshape(1, -1, values.shape[-1]).T
+            seen[node.output[0]].append(_Seen(_patches(planes, kernel, rng), planes.mean((1, 2))))
+    return ranges, {
+        name: _Seen(np.concatenate([p.patches for p in parts]), np.mean([p.channel_means for p in parts], 0))
+        for name, parts in seen.items()
+    }
 
 
 def _heavy_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -122,11 +121,14 @@ def _heavy_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         if node.op_type in ("Conv", "MatMul") and node.output[0] in in_network and node.input[1] in shapes:
             grouped = any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
-            if not grouped and min(shapes[node.input[1]][:2]) >= _FEWEST_CHANNELS:
+            if node.input[0] == PLANES or (
+                not grouped and min(shapes[node.input[1]][:2]) >= _FEWEST_CHANNELS
+            ):
                 yield node
 
 
-def _crops(config: ModelConfig, pictures: CountedPictures, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _crops(config: ModelConfig, pictures: CountedPictures) -> Iterator[np.ndarray]:
+    rng = np.random.default_rng(0)
     for picture, _ in pictures:
         pixels = view(picture, first_scale(picture, config.resolution, config.decoding), config.decoding)
         for _ in range(min(8, max(1, _CROPS // len(pictures)))):
@@ -134,12 +136,12 @@ def _crops(config: ModelConfig, pictures: CountedPictures, rng: np.random.Genera
             yield np.ascontiguousarray(pixels[top : top + _CROP, left : left + _CROP])
 
 
-def _grid(figures: Statistics, symmetric: bool) -> tuple[np.ndarray, np.ndarray]:
+def _grid(low: float, high: float, symmetric: bool) -> tuple[np.ndarray, np.ndarray]:
     """The scale and zero point, over the whole range: the rare large values are the heads."""
     if symmetric:
-        return np.array(max(-figures.low, figures.high) / 127, np.float32), np.array(0, np.int8)
-    scale = (figures.high - figures.low) / 255
-    return np.array(scale, np.float32), np.array(round(-figures.low / scale), np.uint8)
+        return np.array(max(-low, high) / 127, np.float32), np.array(0, np.int8)
+    scale = (high - low) / 255
+    return np.array(scale, np.float32), np.array(round(-low / scale), np.uint8)
 
 
 def _patches(planes: np.ndarray, kernel: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

@@ -40,7 +40,7 @@ SPOILS: dict[str, Callable[[Image.Image], Image.Image]] = {
 class Observation(NamedTuple):
     group: str
     photo: int
-    count: int
+    counted: int
     true_count: int
     clues: list[float]
 
@@ -86,7 +86,7 @@ def fit(seen: Sequence[Observation], rules: Calibration) -> Calibration:
     for fold in np.unique(folds):
         unseen[folds == fold] = table[folds == fold] @ _ends(table[folds != fold], errors[folds != fold]).T
     # A picture of nobody is nearly always right, and would make up for ranges that miss crowds.
-    peopled = np.array([one.true_count > 0 or one.count > 0 for one in seen])
+    peopled = np.array([one.true_count > 0 or one.counted > 0 for one in seen])
     margin = _margin(unseen[peopled], errors[peopled]) if peopled.any() else 0
     return _widened(rules, _ends(table, errors), margin, len(set(photos)))
 
@@ -94,7 +94,7 @@ def fit(seen: Sequence[Observation], rules: Calibration) -> Calibration:
 def _arrays(
     seen: Sequence[Observation], rules: Calibration
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    errors = [math.log((one.true_count + rules.few) / (one.count + rules.few)) for one in seen]
+    errors = [math.log((one.true_count + rules.few) / (one.counted + rules.few)) for one in seen]
     return np.array([one.clues for one in seen]), np.array(errors)
 
 

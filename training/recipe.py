@@ -175,7 +175,7 @@ class ModelSettings:
     terms: str = "The terms of the images that it was trained on apply to these weights."
     resolution: Resolution = "native"
     tile: int = 1280
-    storage: Literal["fp32", "fp16"] = "fp32"
+    storage: Literal["fp32", "fp16", "int8"] = "fp32"
     imagenet: bool = True
     """Start the backbone from ImageNet weights."""
     shared_layers_from: str = ""

@@ -11,7 +11,14 @@ import torch
 from crowdzoo.backends.torch import TorchBackend
 from crowdzoo.catalogue import PAPER_MODELS, find_model, install_folder
 from crowdzoo.errors import CrowdzooError, ImageError
-from crowdzoo.export.folder import can_export, complete_folder, record_results, require_no_model, write_folder
+from crowdzoo.export.folder import (
+    can_export,
+    complete_folder,
+    record_results,
+    require_no_model,
+    share_tensors,
+    write_folder,
+)
 from crowdzoo.export.publish import check_destination, push
 from crowdzoo.models.config import ModelConfig
 from crowdzoo.models.stored import CONFIG_FILE, StoredModel
@@ -230,13 +237,15 @@ class _Training:
         departures = self._departures(loop, changes)
         if departures:
             config = replace(config, description=f"The recipe {self._recipe.name}, but {departures}.")
-        model = write_folder(self._folder, network, config, half=self._recipe.model.storage == "fp16")
+        model = write_folder(self._folder, network, config, storage=self._recipe.model.storage)
         validation = self._selection.validation
         if can_export():
             self._say("Exporting to ONNX and checking the export.")
             model = complete_folder(
                 model, [(s.open(), None if len(s.ignored) else len(s.heads)) for s in validation]
             )
+            if self._recipe.model.storage == "int8":
+                share_tensors(model)
         else:
             self._say(f"ONNX is not installed. Finish elsewhere with: crowdzoo export --model {self._folder}")
         if validation:

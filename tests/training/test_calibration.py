@@ -27,8 +27,8 @@ def test_nine_in_ten_new_counts_are_in_range_whether_blurred_or_not(seed):
     rules = fit([seen for seen, _ in made_up(seed, 1000)], Calibration({}, {}))
     for blurred, widest in ((False, 0.22), (True, 0.9)):
         new = [(seen, found) for seen, found in made_up(100 + seed, 2000) if (found["blur"] > 0) == blurred]
-        low, high = np.transpose([count_range(seen.count, found, rules) for seen, found in new])
-        counts, true = np.transpose([(seen.count, seen.true_count) for seen, _ in new])
+        low, high = np.transpose([count_range(seen.counted, found, rules) for seen, found in new])
+        counts, true = np.transpose([(seen.counted, seen.true_count) for seen, _ in new])
         assert np.mean((low <= true) & (true <= high)) == pytest.approx(0.91, abs=0.05)
         assert np.median((high - low) / counts) < widest
     assert np.all(high - counts > 3 * (counts - low))

@@ -1,12 +1,15 @@
 """Progress on standard error: a bar at a terminal, and now and then a line in a log."""
 
 import sys
+import threading
 from contextlib import nullcontext, suppress
 from typing import Any
 
 from tqdm import tqdm
 
 _LOG_SECONDS = 30
+
+tqdm.set_lock(threading.RLock())  # its own spans processes, and starts one to keep track of that
 
 
 class _Lines(tqdm):

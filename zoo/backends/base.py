@@ -1,12 +1,13 @@
 """What the predictor asks of a runtime."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from crowdzoo.errors import CrowdzooError
-from crowdzoo.models.stored import StoredModel
+from crowdzoo.errors import CrowdzooError, require
+from crowdzoo.models.stored import WEIGHTS_FILE, StoredModel
 
 Images = NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
 """RGB: (batch, height, width, 3), or a list of images of one size."""
@@ -14,6 +15,7 @@ Outputs = dict[str, NDArray[np.float32]]
 
 HEAD_TENSOR = "head"
 """In an exported graph, the last tensor that may be computed in reduced precision."""
+_SHARED = b"\x08location\x12%c%s" % (len(WEIGHTS_FILE), WEIGHTS_FILE.encode())  # as ONNX encodes it
 
 
 class Backend:
@@ -46,6 +48,22 @@ class FixedShape(Backend):
     def run(self, images: Images) -> Outputs:
         outputs = self._backend.run([*images, *[images[0]] * (self.batch - len(images))])
         return {name: values[: len(images)] for name, values in outputs.items()}
+
+
+def graph_source(file: Path) -> bytes | str:
+    """Its content, or its real path where it reads tensors from the weights' file beside it."""
+    content = file.read_bytes()
+    return str(file.resolve()) if _SHARED in content else content
+
+
+def standing_alone(file: Path) -> bytes:
+    """A graph with the tensors that it reads from the weights' file put into it."""
+    if isinstance(source := graph_source(file), bytes):
+        return source
+    require("export", "onnx")
+    import onnx
+
+    return onnx.load(source).SerializeToString()
 
 
 def choose_precision(model: StoredModel, asked: str, possible: Sequence[str], runtime: str) -> str:

@@ -1,12 +1,14 @@
 """An exported graph with its network in float16. Scans, exponentials, sums and coordinates stay float32."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from crowdzoo.backends.base import HEAD_TENSOR
+from crowdzoo.backends.base import HEAD_TENSOR, graph_source
 from crowdzoo.errors import CrowdzooError
 
 # These move to float16 always; the next two kinds only where their data is in float16 already.
@@ -16,21 +18,32 @@ _ON_FIRST_INPUT = {
     *("Relu", "Sigmoid", "Erf", "HardSigmoid", "HardSwish", "MaxPool", "AveragePool"),
     *("Transpose", "Slice", "Reshape", "Resize"),
 }
+_STORED = re.compile(r"\.(half|stored|stored\.scale)$")
+_WIDENING: dict[str, Callable[..., np.ndarray]] = {
+    "Cast": lambda node, values: values.astype(np.float32),
+    "Mul": lambda node, steps, scales: steps * scales,
+    "Transpose": lambda node, values: values.transpose(node.attribute[0].ints),
+}
 
 
-def read_graph(content: bytes, where: object) -> onnx.ModelProto:
-    """With weights that were stored in float16 widened, so that every one is a plain initializer."""
+def read_graph(file: Path) -> onnx.ModelProto:
+    """With weights that were stored in fewer bits widened, so that every one is a plain initializer."""
     try:
-        model = onnx.load_from_string(content)
+        source = graph_source(file)
+        model = onnx.load(source) if isinstance(source, str) else onnx.load_from_string(source)
     except Exception as error:  # protobuf's
-        raise CrowdzooError(f"{where} is damaged, or is not an ONNX model") from error
-    stored = {t.name: t for t in model.graph.initializer if t.name.endswith(".half")}
-    for node in [node for node in model.graph.node if node.op_type == "Cast" and node.input[0] in stored]:
-        tensor = stored[node.input[0]]
-        tensor.CopyFrom(
-            numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), node.output[0])
-        )
-        model.graph.node.remove(node)
+        raise CrowdzooError(f"{file} is damaged, or is not an ONNX model") from error
+    graph = model.graph
+    values = {t.name: numpy_helper.to_array(t) for t in graph.initializer if _STORED.search(t.name)}
+    nodes = []
+    for node in graph.node:
+        if node.op_type in _WIDENING and all(name in values for name in node.input):
+            values[node.output[0]] = _WIDENING[node.op_type](node, *(values[name] for name in node.input))
+        else:
+            nodes.append(node)
+    needed = {name for node in nodes for name in inputs_of(node)} - {t.name for t in graph.initializer}
+    graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in values.items() if name in needed)
+    replace_nodes(graph, nodes)
     return model
 
 
@@ -89,19 +102,23 @@ def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
-    """Also drops the weights that nothing reads any more."""
-    copies = onnx.GraphProto(node=nodes)
+    """Also drops the nodes and weights that nothing reads any more."""
+    used, kept = {output.name for output in graph.output}, []
+    for node in reversed(nodes):
+        if used.intersection(node.output):
+            kept.append(node)
+            used.update(inputs_of(node))
+    copies = onnx.GraphProto(node=kept[::-1])
     del graph.node[:]
     graph.node.extend(copies.node)
-    used = {name for node in graph.node for name in inputs_of(node)}
     for place in reversed(range(len(graph.initializer))):
         if graph.initializer[place].name not in used:
             del graph.initializer[place]
 
 
-def graph_for_gpu(content: bytes, precision: str, where: object) -> bytes:
+def graph_for_gpu(file: Path, precision: str) -> bytes:
     """Strongly typed runtimes take their precision from the graph."""
-    model = read_graph(content, where)
+    model = read_graph(file)
     if precision == "fp16" and not any(t.name.endswith(".fp16") for t in model.graph.initializer):
         convert_to_half(model)
     return model.SerializeToString()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from crowdzoo.backends import gpu
-from crowdzoo.backends.base import Backend, Images, Outputs, choose_precision
+from crowdzoo.backends.base import Backend, Images, Outputs, choose_precision, graph_source
 from crowdzoo.backends.quiet import import_onnxruntime
 from crowdzoo.errors import CrowdzooError, require
 from crowdzoo.models.stored import StoredModel
@@ -44,7 +44,7 @@ class CudaBackend(OnnxRuntimeBackend):
         # An exhaustive search would be repeated for every image size.
         options = {"device_id": int(device.partition(":")[2]), "cudnn_conv_algo_search": "HEURISTIC"}
         options["use_tf32"] = 0
-        session = open_session(graph_for_gpu(file.read_bytes(), precision, file), [(_CUDA, options)])
+        session = open_session(content := graph_for_gpu(file, precision), [(_CUDA, options)])
         if _CUDA not in session.get_providers():  # it falls back to the CPU without an error
             raise CrowdzooError(
                 "ONNX Runtime could not load its CUDA and cuDNN libraries. "
@@ -53,7 +53,7 @@ class CudaBackend(OnnxRuntimeBackend):
         session.disable_fallback()
         super().__init__(session, precision)
         self.device = device
-        self.batch, self.lanes = gpu.batch_and_lanes(file.stat().st_size)
+        self.batch, self.lanes = gpu.batch_and_lanes(len(content))
         self._staging = gpu.Lanes(lambda: Memory(pinned=True))
 
     def run(self, images: Images) -> Outputs:
@@ -82,7 +82,7 @@ def open_session(graph: Path | bytes, providers: list[Any] | None = None) -> Any
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores to the decoder
     options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, int8 sums can saturate
-    content = graph.read_bytes() if isinstance(graph, Path) else graph
+    content = graph_source(graph) if isinstance(graph, Path) else graph
     try:
         return ort.InferenceSession(content, options, providers=providers or ["CPUExecutionProvider"])
     except Exception as error:  # its error classes share no other base

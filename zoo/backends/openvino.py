@@ -1,13 +1,16 @@
 """OpenVINO on the CPU: the fastest path on x86-64."""
 
 import functools
+import math
+import queue
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from crowdzoo.backends.base import HEAD_TENSOR, Backend, Images, Outputs, choose_precision
+from crowdzoo.backends.base import HEAD_TENSOR, Backend, Images, Outputs, choose_precision, graph_source
 from crowdzoo.backends.quiet import import_openvino
 from crowdzoo.backends.winograd import rewrite_convolutions
 from crowdzoo.errors import CrowdzooError
@@ -17,30 +20,58 @@ ov = import_openvino()
 
 _TYPES = {"fp32": ov.Type.f32, "bf16": ov.Type.bf16, "fp16": ov.Type.f16}
 # Kernels are kept per image size. The default, 5000, lets a folder of mixed sizes fill the memory.
-_CACHED_KERNELS = 256
+_CACHED_KERNELS = 1536
+_MOST_LANES = 4  # each holds a picture's maps
+_SMALL_NETWORK = 5_000_000  # weights; a larger one keeps every core busy by itself
+_CALLS_TO_SETTLE = 3
+
+
+class _Programs:
+    """Two, so that pixel coordinates and sums stay float32 whatever the network runs in."""
+
+    def __init__(self, network: Any, decoder: Any, arithmetic: str, lanes: int) -> None:
+        compiled = _compile(network, arithmetic, lanes), _compile(decoder, "fp32", lanes)
+        self._free: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
+        for _ in range(lanes):
+            self._free.put([program.create_infer_request() for program in compiled])
+
+    def run(self, images: np.ndarray) -> Iterable[np.ndarray]:
+        network, decoder = requests = self._free.get()
+        try:
+            head = network.infer([images], share_inputs=True, share_outputs=True)[0]
+            return decoder.infer([head, images], share_inputs=True).values()
+        finally:
+            self._free.put(requests)
 
 
 class OpenVinoBackend(Backend):
+    """A lone call gets all of the cores. Calls that overlap get a share each, which wastes less."""
+
     name = "openvino"
 
     def __init__(self, graph: Any, file: Path, precision: str, arithmetic: str) -> None:
         """`arithmetic` is that of the layers which the graph leaves in floating point."""
         self.precision = precision
-        # Two programs, so that pixel coordinates and sums stay float32 whatever the network runs in.
         network, decoder = _split_at_head(graph, file)
+        is_small = _weight_count(network) < _SMALL_NETWORK
+        self.lanes = min(_MOST_LANES, _core().get_property("CPU", "RANGE_FOR_STREAMS")[1]) if is_small else 1
         if precision == "fp32":
             rewrite_convolutions(network)
-        self._network = _compile(network, arithmetic).create_infer_request()
-        self._decoder = _compile(decoder, "fp32").create_infer_request()
+        self._programs = functools.cache(functools.partial(_Programs, network, decoder, arithmetic))
+        self._programs(1)
         self._names = [result.get_friendly_name().split("/")[0] for result in decoder.get_results()]
-        self._lock = threading.Lock()
+        self._lock, self._running, self._lone_calls = threading.Lock(), 0, _CALLS_TO_SETTLE
 
     def run(self, images: Images) -> Outputs:
-        images = np.ascontiguousarray(images)
         with self._lock:
-            head = self._network.infer([images], share_inputs=True, share_outputs=True)[0]
-            outputs = self._decoder.infer([head, images], share_inputs=True)
-        return dict(zip(self._names, outputs.values(), strict=True))
+            self._lone_calls = 0 if self._running else self._lone_calls + 1
+            programs = self._programs(self.lanes if self._lone_calls < _CALLS_TO_SETTLE else 1)
+            self._running += 1
+        try:
+            return dict(zip(self._names, programs.run(np.ascontiguousarray(images)), strict=True))
+        finally:
+            with self._lock:
+                self._running -= 1
 
 
 def open_model(model: StoredModel, device: str, precision: str) -> OpenVinoBackend:
@@ -75,7 +106,7 @@ def _core() -> Any:
 def _read(file: Path) -> Any:
     try:
         # From bytes: given a path, OpenVINO tries every other framework's reader on a damaged file.
-        return _core().read_model(file.read_bytes())
+        return _core().read_model(graph_source(file))
     except RuntimeError as error:
         raise CrowdzooError(f"{file} is damaged, or is not an ONNX model") from error
 
@@ -92,10 +123,17 @@ def _split_at_head(graph: Any, file: Path) -> tuple[Any, Any]:
     return ov.Model([head], image).clone(), ov.Model(graph.get_results(), [handover, *image]).clone()
 
 
-def _compile(graph: Any, precision: str) -> Any:
+def _weight_count(graph: Any) -> int:
+    return sum(math.prod(node.shape) for node in graph.get_ops() if node.get_type_name() == "Constant")
+
+
+def _compile(graph: Any, precision: str, lanes: int) -> Any:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": _TYPES[precision],
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # or weights stored in 8 bits would get int8 arithmetic
         "CPU_RUNTIME_CACHE_CAPACITY": _CACHED_KERNELS,
     }
+    if lanes > 1:
+        settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": lanes, "ENABLE_CPU_PINNING": False}
     return _core().compile_model(graph, "CPU", settings)

@@ -10,6 +10,7 @@ from crowdzoo._util.records import read_record
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.models.stored import StoredModel
 from crowdzoo.nets.base import CountingNetwork
+from crowdzoo.nets.storage import unpacked
 
 __all__ = ["CountingNetwork", "build_network", "load_network"]
 
@@ -26,7 +27,7 @@ def load_network(model: StoredModel) -> CountingNetwork:
     file = model.require_weights()
     network = build_network(model.config.architecture)
     try:
-        network.load_state_dict(load_file(file))
-    except (SafetensorError, RuntimeError) as error:
+        network.load_state_dict(unpacked(load_file(file)))
+    except (SafetensorError, RuntimeError, KeyError) as error:
         raise CrowdzooError(f"{file} is damaged, or does not fit its config: {str(error)[:300]}") from error
     return network.eval()

@@ -29,7 +29,7 @@ class PyramidSettings:
 
 
 class Pyramid(nn.Module):
-    alignment = 32
+    alignment = 64  # 32 would do, but runtimes build kernels for each size that they meet
 
     def __init__(self, channels: list[int], settings: PyramidSettings) -> None:
         super().__init__()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -63,6 +64,7 @@ class Model:
         self.config = config
         self.backend = backend
         self._scenes = SceneScales()
+        self._huge_picture = threading.Lock()
 
     def predict(
         self,
@@ -142,7 +144,7 @@ class Model:
         return f"Model({self.config.name}, {backend.name} on {backend.device}, {backend.precision})"
 
     def _count_in_order(self, images: Iterable[Any], scale: float | None) -> Iterator[_Counted]:
-        """Decoding, and on a GPU several batches, overlap with each other and with the caller."""
+        """Decoding and several batches overlap with each other and with the caller."""
 
         def job(previous: Any, image: Any) -> Callable[[], _Prepared | _Counted]:
             if isinstance(image, ImageError):
@@ -199,7 +201,9 @@ class Model:
 
     def _finish(self, prepared: _Prepared, outputs: Outputs | None = None) -> Result:
         picture, scale, pixels, may_look_again = prepared
-        pixels = self._view(picture, scale) if pixels is None else pixels
+        if pixels is None:
+            with self._huge_picture:
+                return self._finish(prepared._replace(pixels=self._view(picture, scale)))
 
         def count_at(other: float) -> Result:
             # A smaller view is made from the first, which spares decoding the file again.

@@ -60,18 +60,14 @@ def cached_engine(model: StoredModel, precision: str, card: gpu.Card) -> Path:
     file = cache_file(source, ".engine", precision, package, version, SYSTEM, card.kind, model.config.tile)
     if file.is_file() and cache_file(file, ".whole").exists():
         return file
-    if precision == "int8" and any(
-        t.data_type == t.UINT8 for t in read_graph(source.read_bytes(), source).graph.initializer
-    ):
+    if precision == "int8" and any(t.data_type == t.UINT8 for t in read_graph(source).graph.initializer):
         raise CrowdzooError(f"{model.name} has the int8 form for CPUs. For a GPU, export it again with --trt")
     logging.getLogger(__name__).warning(
         "Building a TensorRT engine for %s. This happens once, and can take minutes.", model.config.name
     )
     on_cpu = open_on_cpu(model, "auto", model.config.export.precision)
     config = replace(model.config, export=replace(model.config.export, precision=precision))  # type: ignore[arg-type]
-    plan = build_engine(
-        graph_for_gpu(source.read_bytes(), precision, source), config, probe(on_cpu, config), card
-    )
+    plan = build_engine(graph_for_gpu(source, precision), config, probe(on_cpu, config), card)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, plan)
