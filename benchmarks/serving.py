@@ -1,6 +1,6 @@
-"""The HTTP API under 32 clients, against `Model.stream` on the same JPEGs in the same run.
+"""The HTTP API under 8 clients, against `Model.stream` on the same JPEGs in the same run. Linux only.
 
-python benchmarks/serving.py [--seconds 60] [--clients 32]
+python benchmarks/serving.py [--seconds 60] [--clients 8]
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import crowdzoo
 from crowdzoo.scenes import draw_scene
@@ -38,7 +39,7 @@ def visit(port, cases, deadline):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--clients", type=int, default=32)
+    parser.add_argument("--clients", type=int, default=8)
     options = parser.parse_args()
     model, photos = crowdzoo.load(), [jpeg(people) for people in (20, 80, 200, 400)]
     cases = [(photo, model.predict(photo).to_dict()["points"]) for photo in photos]
@@ -60,7 +61,9 @@ if __name__ == "__main__":
         rate = (outcomes := sum((one.result() for one in visits), Counter()))["right"] / (
             time.perf_counter() - started
         )
+        peak = int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
         server.terminate()
     print(
         f"{dict(outcomes)}\n{rate:.1f} images a second: {rate / direct:.0%} of the Python API's {direct:.1f}"
     )
+    print(f"The server's peak memory: {peak} MB")

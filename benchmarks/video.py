@@ -14,6 +14,7 @@ from pathlib import Path
 
 import av
 
+from crowdzoo._util.text import markdown_table
 from crowdzoo.predictor.benchmark import baseline_seconds
 
 SIZES = {(1280, 720): 600, (1920, 1080): 150, (3840, 2160): 60}  # frames
@@ -44,14 +45,19 @@ if __name__ == "__main__":
     clip, *options = sys.argv[1:]
     baseline = baseline_seconds()
     print(f"Baseline: {1000 * baseline:.0f} ms\n")
-    print(
-        "| Size | Frames | A second | Per baseline pass | A second with `--save` | Per baseline pass |\n"
-        + "| --- " * 6
-        + "|"
-    )
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for size, frames in SIZES.items():
             encode(clip, file := Path(scratch, "clip.mp4"), size, frames)
             rates = [frames_a_second(file, *options, *more) for more in ([], ["--save", scratch])]
-            cells = " | ".join(f"{rate:.1f} | {rate * baseline:.0f}" for rate in rates)
-            print(f"| {size[0]} x {size[1]} | {frames} | {cells} |", flush=True)
+            cells = [cell for rate in rates for cell in (f"{rate:.1f}", f"{rate * baseline:.0f}")]
+            rows.append(["{} x {}".format(*size), frames, *cells])
+    titles = [
+        "Size",
+        "Frames",
+        "A second",
+        "Per baseline pass",
+        "A second, saving video",
+        "Per baseline pass",
+    ]
+    print(markdown_table(titles, rows))
