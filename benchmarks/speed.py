@@ -54,6 +54,7 @@ def measure(name, options, clip):
     baseline, latency = baseline_seconds(), one_at_a_time(model, photos)
     same, mixed = (per_pixel(name, folder) for folder in (options.same, options.mixed))
     starts = [seconds(lambda: subprocess.run(command, check=True, capture_output=True)) for _ in range(5)]
+    frames = video.frames_a_second(clip, "--model", name)
     return {
         "Runs in": f"{model.backend.name}, {model.backend.precision}",
         "The baseline, ms": f"{1000 * baseline:.0f}",
@@ -63,7 +64,7 @@ def measure(name, options, clip):
         "A folder of mixed sizes, time per pixel against that": f"{mixed / same:.2f}",
         "A photo of nobody, time against a crowd's": f"{one_at_a_time(model, empty) / latency:.2f}",
         "Start to exit, in baseline passes": f"{statistics.median(starts) / baseline:.2f}",
-        "1080p H.264, frames in a baseline pass": f"{baseline * video.frames_a_second(clip, '--model', name):.0f}",
+        "1080p H.264, frames in a baseline pass": f"{baseline * frames:.0f}",
     }
 
 

@@ -29,6 +29,7 @@ Validate = Callable[[CountingNetwork], dict[str, Any]]
 _BAR = "training {percentage:3.0f}% |{bar}| {elapsed}<{remaining}{postfix}"
 _LOG_STEPS = 25
 _RUNAWAY_LOSS = 1e4  # times the first step's, or 1 if that is larger
+_RUNAWAY_WEIGHT = 1e4
 _OVERFLOWS_ALLOWED = 30  # in a row, while fp16's loss scale comes down
 
 
@@ -163,11 +164,12 @@ class Loop:
         norm = torch.nn.utils.clip_grad_norm_(
             self._weights, self._recipe.optimizer.clip or math.inf, foreach=True
         )
-        health = torch.stack([figures["loss"].detach(), norm]).nan_to_num(math.inf, math.inf)
+        largest = torch.nn.utils.get_total_norm(self._weights, math.inf)
+        health = torch.stack([figures["loss"].detach(), norm, largest]).nan_to_num(math.inf, math.inf)
         state.seconds = seconds
         if processes.count > 1:  # shared, so that every process stops at the same step
             shared = processes.largest(torch.cat([health, health.new_full((1,), seconds)]))
-            health, state.seconds = shared[:2], shared[2].item()
+            health, state.seconds = shared[:-1], shared[-1].item()
         self._unchecked.append((state.step, health))
         if not health.is_cuda or len(self._unchecked) >= _LOG_STEPS:  # a GPU idles after each look
             self._check_health()
@@ -217,7 +219,7 @@ class Loop:
             step, health = self._unchecked.pop(0)
             self._check_step(step, *health.tolist())
 
-    def _check_step(self, step: int, loss: float, gradient: float) -> None:
+    def _check_step(self, step: int, loss: float, gradient: float, largest_weight: float) -> None:
         if step == 0:
             self.state.first_loss = max(loss, 1.0)
         self._overflows = 0 if math.isfinite(gradient) else self._overflows + 1
@@ -225,6 +227,8 @@ class Loop:
             cause = "the loss is not a number"
         elif loss > _RUNAWAY_LOSS * self.state.first_loss:
             cause = f"the loss has grown to {loss:.3g}"
+        elif largest_weight > _RUNAWAY_WEIGHT:  # on crops of nobody, a ruined network can have no loss
+            cause = f"a weight has grown to {largest_weight:.3g}"
         elif self._overflows > (_OVERFLOWS_ALLOWED if self._scaler.is_enabled() else 0):
             cause = "the gradients are not numbers"
         else:

@@ -1,4 +1,5 @@
 import hashlib
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -227,3 +228,13 @@ def test_gpu_backends_give_the_cpus_heads(name, backend, precision):
     images = [np.asarray(draw_scene(20 + n, *size, seed=n)[0]) for n, size in enumerate(sizes)]
     for result, expected in zip(on_gpu.stream(images), on_cpu.stream(images), strict=True):
         assert_same_heads(result, expected, 1)
+
+
+def test_an_engine_of_version_1_still_tells_its_config(tmp_path):
+    config = json.loads((Path(__file__).parents[1] / "models/frozen/small-1/config.json").read_text())
+    config |= {"training": {}, "results": {}, "precision_check": {}}
+    about = {"package": "tensorrt_rtx", "version": "1.7", "system": "Linux x86_64", "gpu": ""}
+    header = about | {"config": config, "max_batch": 4, "max_side": 2048, "cpu_answer": {}}
+    (file := tmp_path / "a.engine").write_text(f"plan<crowdzoo-engine>{json.dumps(header)}</crowdzoo-engine>")
+    config = find_model(file).config
+    assert config.has_points and config.decoding.brightening
