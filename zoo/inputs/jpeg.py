@@ -2,14 +2,12 @@
 
 import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from itertools import chain, cycle, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from crowdzoo.errors import is_installed
+from PIL import Image, JpegImagePlugin
 
 try:
     import simplejpeg
@@ -20,14 +18,17 @@ JPEG_START = b"\xff\xd8"
 JPEG_SCALES = (1, 1 / 2, 1 / 4, 1 / 8)  # those that its decoder gives directly
 
 _MARKER = re.compile(b"\xff[^\0\xff]")
-_SEQUENTIAL, _PROGRESSIVE, _SCAN, _END, _FIRST_RESTART = (0xC0, 0xC1), 0xC2, 0xDA, 0xD9, 0xD0
-_READ_AHEAD = 16  # bytes that the decoder may want, past those that it uses
+_SEQUENTIAL, _PROGRESSIVE, _SCAN, _END = (0xC0, 0xC1), 0xC2, 0xDA, 0xD9
+_RESTARTS = [bytes((0xFF, marker)) for marker in range(0xD0, 0xD8)]
+_END_MARKER = bytes((0xFF, _END))
+_PROBE = 8  # bytes
+_READ_AHEAD = 8 + _PROBE  # the decoder may want 8 bytes past those that it uses
 _SPARE = 64  # bytes of anything that cameras leave after the last pixel
 _MISSING = "a part of its picture data is missing"
 
 
 def quick_jpeg(content: object, size: tuple[int, int]) -> NDArray[np.uint8] | None:
-    """Pillow's pixels without its two extra copies. None leaves any unusual file to `watched_jpeg`."""
+    """Pillow's pixels without its two extra copies. None leaves any unusual file to `WatchedJpeg`."""
     if not simplejpeg or not isinstance(content, bytes) or not content.startswith(JPEG_START):
         return None
     width, height = size
@@ -43,58 +44,84 @@ def quick_jpeg(content: object, size: tuple[int, int]) -> NDArray[np.uint8] | No
     return pixels[:height, :width] if spare <= {0, 1} else None
 
 
-@contextmanager
-def watched_jpeg(content: bytes) -> Iterator[io.BytesIO]:
-    """A stream for Pillow to decode within the block, which raises if the file turns out to be damaged.
+class WatchedJpeg(JpegImagePlugin.JpegImageFile):
+    """Loading it raises if a scan has too little data for its pixels, or too much.
 
-    With no end marker to stop at, the decoder fails if the data runs out before the last pixel. Where it
-    stops reading tells whether it reached that pixel too soon.
+    libjpeg passes over both. But with no marker to stop at, it shows where in the data each scan ends.
     """
-    kind, components, scans = _layout(content)
-    if kind not in (*_SEQUENTIAL, _PROGRESSIVE) or not scans:
-        yield io.BytesIO(content)
-        return
-    first, end = scans[0], scans[-1].end
-    is_closed = content[end : end + 2] == bytes((0xFF, _END))
-    # A broken copy can end in zeros, which the decoder would take for picture data.
-    data = content[:end].rstrip(b"\xff" if is_closed else b"\xff\0")
-    if kind == _PROGRESSIVE or first.header[0] < components:
-        data += bytes((0xFF, _END))
-        _check_scans([scan.header for scan in scans], components, data, progressive=kind == _PROGRESSIVE)
-        yield io.BytesIO(data)
-        return
-    unpadded = len(data.rstrip(data[-1:]))
-    stops = (unpadded - _SPARE, unpadded + _READ_AHEAD, len(data) - _SPARE)
-    stream = _StoppingStream(data + bytes(_READ_AHEAD), [stop for stop in stops if stop > first.start])
-    yield stream
-    if is_closed and stream.furthest <= stops[2] and not stops[0] < stream.furthest <= stops[1]:
-        raise ValueError(_MISSING)
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(io.BytesIO(content))
+        self._content = content
+
+    def load(self) -> Any:
+        scans = _scans(self._content) if self.tile else []
+        if scans:
+            (tile,) = self.tile
+            self.load_prepare()
+            decoder = Image._getdecoder(self.mode, tile.codec_name, tile.args, self.decoderconfig)
+            try:
+                decoder.setimage(self.im, tile.extents)
+                _decode(_Feeder(decoder, len(scans)), self._content, scans)
+            finally:
+                decoder.cleanup()
+            self.tile = []
+        return super().load()
 
 
 class _Scan(NamedTuple):
     header: bytes
     start: int
     end: int
+    next_restart: bytes
 
 
-class _StoppingStream(io.BytesIO):
-    """No read crosses a stop, so `furthest` tells which of them the reader had to pass."""
+class _Feeder:
+    def __init__(self, decoder: Any, scans: int) -> None:
+        self._decoder, self._has_several_scans = decoder, scans > 1
+        self._unused, self.is_finished = b"", False
 
-    def __init__(self, content: bytes, stops: list[int]) -> None:
-        super().__init__(content)
-        self._stops, self.furthest = stops, 0
+    def feed(self, data: bytes) -> bool:
+        """Whether all of it was used."""
+        if not self.is_finished:
+            data = self._unused + data
+            used, error = self._decoder.decode(data)
+            if error < 0:
+                raise ValueError("its picture data is broken")
+            self.is_finished, self._unused = used < 0, data[used:]
+        return self.is_finished or not self._unused
 
-    def read(self, size: int | None = -1, /) -> bytes:
-        at = self.tell()
-        if size and size > 0:
-            size = min([size, *(stop - at for stop in self._stops if stop > at)])
-        data = super().read(size)
-        self.furthest = max(self.furthest, at + len(data))
-        return data
+    def ends_scan(self, data: bytes) -> bool:
+        """Within a scan, libjpeg takes several bytes at a time. After it, it skips them one by one."""
+        self.feed(data[:-_PROBE])
+        used = [self.feed(bytes([byte])) for byte in data[-_PROBE:]]
+        return self.is_finished or (self._has_several_scans and any(map(all, pairwise(used))))
 
 
-def _layout(content: bytes) -> tuple[int, int, list[_Scan]]:
-    """The kind of coding, the number of components, and the scans."""
+def _decode(feeder: _Feeder, content: bytes, scans: list[_Scan]) -> None:
+    at = 0
+    for scan in scans:
+        is_closed = scan is not scans[-1] or content.startswith(_END_MARKER, scan.end)
+        # A broken copy can end in zeros, which the decoder would take for picture data.
+        data = content[scan.start : scan.end].rstrip(b"\xff" if is_closed else b"\xff\0")
+        size, unpadded = len(data), len(data.rstrip(data[-1:]))
+        data += bytes(_READ_AHEAD)
+        feeder.feed(content[at : scan.start])
+        proper_ends = [(max(0, end - _SPARE), end + _READ_AHEAD) for end in (unpadded, size)]
+        stops = pairwise(sorted({0, *chain(*proper_ends)}))
+        end = next((stop for start, stop in stops if feeder.ends_scan(data[start:stop])), None)
+        if end is None or (is_closed and not any(first < end <= last for first, last in proper_ends)):
+            raise ValueError(_MISSING)
+        if not feeder.ends_scan(scan.next_restart + bytes(_PROBE)):  # it was only waiting for that marker
+            raise ValueError(_MISSING)
+        at = scan.end
+    feeder.feed(_END_MARKER)
+    if not feeder.is_finished:
+        raise ValueError(_MISSING)
+
+
+def _scans(content: bytes) -> list[_Scan]:
+    """None for a rare kind of coding. It raises if one is missing."""
     kind, components, at = 0, 0, 2
     scans: list[_Scan] = []
     while (found := _MARKER.search(content, at)) and (marker := found[0][1]) != _END:
@@ -105,40 +132,33 @@ def _layout(content: bytes) -> tuple[int, int, list[_Scan]]:
         if marker in (*_SEQUENTIAL, _PROGRESSIVE):
             kind, components = marker, header[5]
         elif marker == _SCAN:
-            scans.append(_Scan(header, at, _scan_end(content, at)))
+            scans.append(_scan(header, content, at))
             at = scans[-1].end
             if kind != _PROGRESSIVE and header[0] == components:
                 break
-    return kind, components, scans
+    if kind and _coefficients(scans, progressive=kind == _PROGRESSIVE) < 64 * components:
+        raise ValueError(_MISSING)
+    return scans if kind else []
 
 
-def _scan_end(content: bytes, start: int) -> int:
+def _scan(header: bytes, content: bytes, start: int) -> _Scan:
     """Restart markers count in turn. One that is out of turn follows a hole, and so ends what is good."""
-    for number, found in enumerate(_MARKER.finditer(content, start)):
-        if found[0][1] != _FIRST_RESTART + number % 8:
-            return found.start()
-    return len(content)
+    restarts = cycle(_RESTARTS)
+    due = next(restarts)
+    for found in _MARKER.finditer(content, start):
+        if found[0] != due:
+            return _Scan(header, start, found.start(), due)
+        due = next(restarts)
+    return _Scan(header, start, len(content), due)
 
 
-def _check_scans(headers: list[bytes], components: int, content: bytes, *, progressive: bool) -> None:
-    """libjpeg reads all of a file of several scans before its first pixel, so FFmpeg is asked instead."""
+def _coefficients(scans: list[_Scan], *, progressive: bool) -> int:
+    """How many of them, over all components, the scans give to the last bit."""
     finished = {
         (component, coefficient)
-        for header in headers
+        for header, *_ in scans
         if not (progressive and header[-1] & 15)
         for component in header[1:-3:2]
         for coefficient in (range(header[-3], header[-2] + 1) if progressive else range(64))
     }
-    if len(finished) < 64 * components:
-        raise ValueError(_MISSING)
-    if is_installed("av"):  # GPU images lack it
-        import av
-
-        decoder = av.CodecContext.create("mjpeg", "r")
-        decoder.options = {"err_detect": "explode", "flags": "gray"}
-        try:
-            decoder.decode(av.Packet(content))
-        except av.InvalidDataError:
-            raise ValueError(_MISSING) from None
-        except av.error.PatchWelcomeError:  # a sampling that only libjpeg knows
-            pass
+    return len(finished)

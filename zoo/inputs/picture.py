@@ -17,7 +17,7 @@ from crowdzoo.errors import ImageError, TooLargeError, is_installed
 from crowdzoo.inputs.addresses import Feed, is_video_file, redacted
 from crowdzoo.inputs.chunks import mapped, png_chunks
 from crowdzoo.inputs.damage import check_whole
-from crowdzoo.inputs.jpeg import JPEG_SCALES, JPEG_START, quick_jpeg, watched_jpeg
+from crowdzoo.inputs.jpeg import JPEG_SCALES, JPEG_START, WatchedJpeg, quick_jpeg
 from crowdzoo.inputs.rgb import Pixels, is_narrow_deep_colour, to_rgb, with_low_bytes
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -137,8 +137,7 @@ class Picture:
                 return to_rgb(image, size, may_draft=False)
         with mapped(self._content) as content:
             if content[:2] == JPEG_START:
-                with watched_jpeg(content[:]) as stream:
-                    return to_rgb(_open(stream), size, may_draft=True)
+                return to_rgb(WatchedJpeg(content[:]), size, may_draft=True)
             with self._opened() as image:
                 check_whole(image, content)
                 if image.format in ("PNG", "TIFF") and is_narrow_deep_colour(image):
