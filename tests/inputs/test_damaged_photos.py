@@ -19,6 +19,7 @@ JPEGS = {
     "optimised": {"optimize": True},
     "restarts": {"restart_marker_rows": 1},
     "progressive": {"progressive": True},
+    "progressive restarts": {"progressive": True, "restart_marker_rows": 1},
     "cmyk": {"mode": "CMYK"},
 }
 FORMATS = {
@@ -102,6 +103,25 @@ def test_a_jpeg_with_every_pixel_is_read(either_decoder, kind, quirk):
 def test_a_flat_jpeg_is_not_taken_for_padding(either_decoder, kind):
     for image in (ImageOps.pad(SCENE, (320, 1600), centering=(0, 0)), Image.new("RGB", (8, 8))):
         assert difference(Picture(saved(image, "JPEG", quality=95, **JPEGS[kind])).pixels(), image) < 2
+
+
+def test_a_hole_between_two_restart_markers_is_refused_and_padding_there_is_not(either_decoder):
+    whole = jpeg("restarts")
+    at = whole.index(b"\xff\xd5")
+    with pytest.raises(ImageError, match="damaged"):
+        Picture(whole[: at - 1000] + bytes(900) + whole[at - 100 :]).pixels()
+    assert difference(Picture(whole[:at] + bytes(900) + whole[at:]).pixels(), Picture(whole).pixels()) == 0
+
+
+def test_no_whole_jpeg_is_refused_whatever_its_size_and_coding(either_decoder):
+    rng = random.Random(0)
+    for _ in range(200):
+        image = SCENE.crop((0, 0, rng.randint(1, 320), rng.randint(1, 500)))
+        options = {"quality": rng.randint(1, 95), "subsampling": rng.randrange(3)}
+        options |= {"progressive": rng.random() < 0.7, "optimize": rng.random() < 0.5}
+        options |= rng.choice([{}, {"restart_marker_rows": 1}, {"restart_marker_blocks": 9}])
+        content = saved(image, "JPEG", rng.choice(["RGB", "L"]), **options)
+        assert difference(Picture(content).pixels(), Image.open(io.BytesIO(content)).convert("RGB")) < 1
 
 
 @pytest.mark.parametrize("name", FORMATS)

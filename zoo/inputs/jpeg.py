@@ -1,6 +1,7 @@
 """Decode a JPEG only if all of its pixels are there. libjpeg paints over those that are missing."""
 
 import io
+import math
 import re
 from itertools import chain, cycle, pairwise
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ _MARKER = re.compile(b"\xff[^\0\xff]")
 _SEQUENTIAL, _PROGRESSIVE, _SCAN, _END = (0xC0, 0xC1), 0xC2, 0xDA, 0xD9
 _RESTARTS = [bytes((0xFF, marker)) for marker in range(0xD0, 0xD8)]
 _END_MARKER = bytes((0xFF, _END))
+_HOLE = bytes(512)
 _PROBE = 8  # bytes
 _READ_AHEAD = 8 + _PROBE  # the decoder may want 8 bytes past those that it uses
 _SPARE = 64  # bytes of anything that cameras leave after the last pixel
@@ -44,6 +46,23 @@ def quick_jpeg(content: object, size: tuple[int, int]) -> NDArray[np.uint8] | No
     return pixels[:height, :width] if spare <= {0, 1} else None
 
 
+def has_hole_of_zeros(content: bytes) -> bool:
+    """For a video's frame. A flat picture can be coded as zeros too, so one that has many is decoded."""
+    if _HOLE not in (content.rpartition(_END_MARKER)[0] or content):
+        return False
+    try:
+        image = WatchedJpeg(content)
+        if image.width * image.height > (Image.MAX_IMAGE_PIXELS or math.inf):
+            return True
+        image.draft(None, (1, 1))
+        image.load()
+    except (ValueError, IndexError):
+        return True
+    except (SyntaxError, OSError):  # a header that only FFmpeg may know
+        pass
+    return False
+
+
 class WatchedJpeg(JpegImagePlugin.JpegImageFile):
     """Loading it raises if a scan has too little data for its pixels, or too much.
 
@@ -62,7 +81,7 @@ class WatchedJpeg(JpegImagePlugin.JpegImageFile):
             decoder = Image._getdecoder(self.mode, tile.codec_name, tile.args, self.decoderconfig)
             try:
                 decoder.setimage(self.im, tile.extents)
-                _decode(_Feeder(decoder, len(scans)), self._content, scans)
+                _decode(_Feeder(decoder), self._content, scans)
             finally:
                 decoder.cleanup()
             self.tile = []
@@ -77,9 +96,8 @@ class _Scan(NamedTuple):
 
 
 class _Feeder:
-    def __init__(self, decoder: Any, scans: int) -> None:
-        self._decoder, self._has_several_scans = decoder, scans > 1
-        self._unused, self.is_finished = b"", False
+    def __init__(self, decoder: Any) -> None:
+        self._decoder, self._unused, self.is_finished = decoder, b"", False
 
     def feed(self, data: bytes) -> bool:
         """Whether all of it was used."""
@@ -91,11 +109,11 @@ class _Feeder:
             self.is_finished, self._unused = used < 0, data[used:]
         return self.is_finished or not self._unused
 
-    def ends_scan(self, data: bytes) -> bool:
-        """Within a scan, libjpeg takes several bytes at a time. After it, it skips them one by one."""
+    def skips_end_of(self, data: bytes) -> bool:
+        """libjpeg takes picture data several bytes at a time, but looks for a marker byte by byte."""
         self.feed(data[:-_PROBE])
         used = [self.feed(bytes([byte])) for byte in data[-_PROBE:]]
-        return self.is_finished or (self._has_several_scans and any(map(all, pairwise(used))))
+        return self.is_finished or any(map(all, pairwise(used)))
 
 
 def _decode(feeder: _Feeder, content: bytes, scans: list[_Scan]) -> None:
@@ -104,15 +122,12 @@ def _decode(feeder: _Feeder, content: bytes, scans: list[_Scan]) -> None:
         is_closed = scan is not scans[-1] or content.startswith(_END_MARKER, scan.end)
         # A broken copy can end in zeros, which the decoder would take for picture data.
         data = content[scan.start : scan.end].rstrip(b"\xff" if is_closed else b"\xff\0")
-        size, unpadded = len(data), len(data.rstrip(data[-1:]))
-        data += bytes(_READ_AHEAD)
+        sizes = len(data.rstrip(data[-1:])), len(data)
+        proper_ends = [(max(0, size - _SPARE), size + _READ_AHEAD) for size in sizes]
         feeder.feed(content[at : scan.start])
-        proper_ends = [(max(0, end - _SPARE), end + _READ_AHEAD) for end in (unpadded, size)]
-        stops = pairwise(sorted({0, *chain(*proper_ends)}))
-        end = next((stop for start, stop in stops if feeder.ends_scan(data[start:stop])), None)
-        if end is None or (is_closed and not any(first < end <= last for first, last in proper_ends)):
-            raise ValueError(_MISSING)
-        if not feeder.ends_scan(scan.next_restart + bytes(_PROBE)):  # it was only waiting for that marker
+        end = _end_of_pixels(feeder, data, {*chain(*proper_ends)}, is_alone=len(scans) == 1)
+        is_early = is_closed and not any(first < end <= last for first, last in proper_ends)
+        if is_early or not feeder.skips_end_of(scan.next_restart + bytes(_PROBE)):  # or it was only waiting
             raise ValueError(_MISSING)
         at = scan.end
     feeder.feed(_END_MARKER)
@@ -120,8 +135,23 @@ def _decode(feeder: _Feeder, content: bytes, scans: list[_Scan]) -> None:
         raise ValueError(_MISSING)
 
 
+def _end_of_pixels(feeder: _Feeder, data: bytes, stops: set[int], *, is_alone: bool) -> int:
+    """The first stop by which the decoder has had enough. Around long runs of zeros it is asked too."""
+    runs = [run.end() for run in re.finditer(_HOLE + b"\0*", data)] if _HOLE in data else []
+    restarts = {marker.start() for end in runs if (marker := _MARKER.search(data, end))}
+    data += bytes(_READ_AHEAD)
+    for start, end in pairwise(sorted({0, *stops, *runs, *restarts})):
+        if end in restarts:
+            if not feeder.skips_end_of(data[start:end] + bytes(_READ_AHEAD)):
+                break
+        # In a lone scan, what is skipped may be a camera's padding before a restart marker.
+        elif feeder.skips_end_of(data[start:end]) and (feeder.is_finished or not is_alone or end in runs):
+            return end
+    raise ValueError(_MISSING)
+
+
 def _scans(content: bytes) -> list[_Scan]:
-    """None for a rare kind of coding. It raises if one is missing."""
+    """It raises if one is missing. The list is empty for a rare kind of coding."""
     kind, components, at = 0, 0, 2
     scans: list[_Scan] = []
     while (found := _MARKER.search(content, at)) and (marker := found[0][1]) != _END:

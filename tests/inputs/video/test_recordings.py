@@ -1,3 +1,4 @@
+import io
 from fractions import Fraction
 from functools import cache
 
@@ -22,6 +23,8 @@ KINDS = {
     "h264.ts": ("mpegts", "libx264", {}),
     "h265.ts": ("mpegts", "libx265", {}),
     "mpeg2.mpg": ("mpeg", "mpeg2video", {}),
+    "live.mkv": ("matroska", "libx264", {"live": "1"}),
+    "raw.mjpeg": ("mjpeg", "mjpeg", {}),
 }
 
 
@@ -184,3 +187,44 @@ def test_a_saved_video_has_the_shown_shape(cli, tmp_path):
     assert cli("predict", "a.mp4", "--save", "out", "--model", "consistent-point-nano").status == 0
     (frame,) = read_video(tmp_path / "out/a-points.mp4")
     assert (frame.width, frame.height) == (320, 128)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "codec", "fault"),
+    [
+        ("a.mpg", "vob", "libx264", "cut"),
+        ("a.mpg", "vob", "libx264", "hole"),
+        ("a.avi", "avi", "libx264", "lost block"),
+        ("a.ogv", "ogg", "libvpx", "cut"),
+    ],
+)
+def test_a_loss_that_only_the_container_shows_is_an_error(read_bytes, name, kind, codec, fault):
+    content = clip(kind, 50, codec)
+    assert read_bytes(name, content)[1] == []
+    at, size = len(content) // 3, len(content) // 8
+    rest = {"cut": b"", "hole": bytes(size) + content[at + size :], "lost block": content[at + size :]}
+    frames, errors = read_bytes(name, content[:at] + rest[fault])
+    assert frames and len(errors) == 1
+
+
+def test_zeros_after_a_matroska_files_stated_end_are_no_damage(read_bytes):
+    frames, errors = read_bytes("a.mkv", whole("h264.mkv") + bytes(4096))
+    assert (len(frames), errors) == (40, [])
+
+
+def test_black_bands_in_mjpeg_are_no_hole(read_bytes):
+    picture = Image.fromarray(np.pad(PICTURE, ((1600, 1600), (0, 0), (0, 0))))
+    picture.save(jpeg := io.BytesIO(), "JPEG", optimize=True)
+    frames, errors = read_bytes("a.mjpeg", jpeg.getvalue() * 3)
+    assert bytes(512) in jpeg.getvalue() and (len(frames), errors) == (3, [])
+
+
+@pytest.mark.parametrize("name", ["a.h264", "a.h265", "a.mjpeg", "a.ts", "a.mp4"])
+def test_an_empty_recording_is_an_error(read_bytes, name):
+    assert read_bytes(name, b"") == ([], ["not a video: the file is empty"])
+
+
+def test_a_recording_larger_than_8k_is_refused(read_bytes):
+    Image.new("L", (8192, 4400)).save(jpeg := io.BytesIO(), "JPEG")
+    frames, (error,) = read_bytes("a.mjpeg", jpeg.getvalue())
+    assert not frames and "8K" in error

@@ -204,7 +204,7 @@ def test_outages_are_never_counts_and_clear_no_alert(model, camera):
             assert (line["source"], line["count"], line["zones"]) == (
                 "gate",
                 None,
-                {"all": {"count": None, "alert": True}},
+                {"all": {"count": None, "range": None, "alert": True}},
             )
         camera.picture = lambda: noisy(crowd(20, 320, 176))
         seen += until(items, lambda item: not isinstance(item, Outage))

@@ -6,6 +6,8 @@ from typing import Any
 
 import av
 
+from crowdzoo.inputs.jpeg import has_hole_of_zeros
+
 _LONGEST_TAINT = 300  # frames; some streams refresh gradually, and never send a key frame
 _QUIET_CODECS = ("hevc", "mjpeg")  # they report damage only when told to
 _MOST_THREADS = 16
@@ -99,6 +101,8 @@ class Decoder:
 
 def _has_hole(packet: Any, codec: str) -> bool:
     """More zeros than the codec would write, as a half-finished copy leaves."""
+    if codec == "mjpeg":
+        return has_hole_of_zeros(bytes(packet))
     if codec not in _HOLES:
         return False
     data = bytes(packet)

@@ -12,7 +12,7 @@ from crowdzoo.inputs.addresses import Feed
 from crowdzoo.inputs.video.coverage import MISSING_SECONDS, Coverage
 from crowdzoo.inputs.video.decoder import Decoder
 from crowdzoo.inputs.video.frames import Frame, cause, open_video
-from crowdzoo.inputs.video.layout import ends_early, transport_parts
+from crowdzoo.inputs.video.layout import ends_early, lacks_data, transport_parts
 from crowdzoo.inputs.video.network import packets_of
 
 _WORTH_SEEKING = 10.0  # seconds
@@ -26,6 +26,8 @@ def read_file(path: str, every: int = 1, name: str | None = None) -> Iterator[Fr
             parts = transport_parts(Path(path)) if format == "mpegts" else []
             containers = _each_part(path, parts) if len(parts) > 1 else [container]
             yield from frames_of(containers, name or path, every, is_cut=ends_early(Path(path), format))
+            if lacks_data(Path(path), format):
+                raise ImageError(path, "truncated or damaged: a part of it is missing")
     except ImageError as error:
         yield ImageError(name or path, error.reason)
 
@@ -62,6 +64,8 @@ def spread_frames(path: str, most: int) -> Iterator[Frame]:
 def _open_file(path: str) -> Any:
     if Path(path).exists() and not Path(path).is_file():  # opening a pipe would wait for ever
         raise ImageError(path, "not a regular file")
+    if Path(path).is_file() and not Path(path).stat().st_size:
+        raise ImageError(path, "not a video: the file is empty")
     return open_video(path, path, is_file=True)
 
 
