@@ -105,3 +105,10 @@ def test_a_video_is_known_by_its_content(name, kind):
 def test_brackets_in_a_pattern_are_a_name_or_else_a_set(pattern, expected):
     put("[day 1]/a1.jpg", "[day 1]/b [2].jpg", "d/a.jpg")
     assert found(pattern) == expected
+
+
+def test_backups_and_unfinished_downloads_are_counted_only_by_name():
+    leftovers = ["a.jpg~", "a.jpg.bak", "a.jpg_original", "b.jpg.part", "b.jpg.crdownload", "@sharebin/a.jpg"]
+    put("top/a.jpg", "top/scan_original", *(f"top/{name}" for name in leftovers), format="JPEG")
+    assert found("top") == found("top/*") == ["top/a.jpg", "top/scan_original"]
+    assert found("top/a.jpg.bak") == ["top/a.jpg.bak"]

@@ -190,3 +190,29 @@ def test_bench_reports_consistent_figures(cli):
     assert "bf16" in [choice["precision"] for choice in figures["skipped"]]
     assert (figures["model"], figures["width"]) == ("consistent-point-small", 96)
     assert figures["speedup"] == pytest.approx(figures["baseline_ms"] / figures["latency_ms"], rel=0.05)
+
+
+def test_a_closed_standard_output_stops_no_other(cli, photo, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        assert cli("predict", "photo.jpg", "--csv", "counts.csv").status == 0
+    assert "photo.jpg,480,352," in Path("counts.csv").read_text()
+
+
+def test_an_alert_that_is_lost_makes_the_status_1(cli, photo, camera, caplog):
+    Path("zones.json").write_text('{"zones": [{"name": "all", "limit": 1}]}')
+    camera.post_statuses = iter([400])
+    lost, sent = (cli("predict", photo, "--zones", "zones.json", "--webhook", camera.url) for _ in range(2))
+    assert (lost.status, sent.status, len(camera.posts)) == (1, 0, 1) and "did not reach" in caplog.text
+
+
+def test_a_file_past_2_gib_is_refused(cli, photo):
+    os.truncate(photo, 2**31 + 1)
+    outcome = cli("predict", photo)
+    assert (outcome.status, outcome.out) == (1, "") and "2 GiB" in outcome.err
+
+
+@pytest.mark.parametrize("option", ["--save", "--labelme"])
+def test_ray_saves_no_files(cli, photo, option):
+    outcome = cli("predict", photo, "--ray", option, "out")
+    assert outcome.status == 1 and "rows only" in outcome.err and not Path("out").exists()

@@ -115,3 +115,21 @@ def test_a_failed_recording_is_reported_and_begun_again(tmp_path, caplog, monkey
     videos = list(folder.glob("*.mp4"))
     assert len(videos) == (1 if fault == "deleted" else 2) and all(map(playable_frames, videos))
     assert (folder / "gate-counts.png").exists()
+
+
+@pytest.mark.parametrize(("total", "spare"), [(10**12, 500_000_000), (10**9, 50_000_000)])
+def test_recording_pauses_on_a_nearly_full_disk_and_resumes_at_twice_the_room(
+    tmp_path, caplog, monkeypatch, total, spare
+):
+    disk = SimpleNamespace(total=total, free=2 * spare)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: disk)
+    watch = Watch(sink := PictureSink(tmp_path))
+    watch.until(lambda: playable_frames(tmp_path / "gate-points.mp4"))
+    for disk.free, warnings in ((spare, 0), (spare - 1, 1), (2 * spare - 1, 1)):
+        for _ in range(10):
+            watch.send()
+        assert len(caplog.messages) == warnings and len(list(tmp_path.iterdir())) == 1
+    disk.free = 2 * spare
+    watch.until(lambda: "Recording again" in caplog.text)
+    with pytest.raises(CrowdzooError, match="nearly full"):
+        sink.close()

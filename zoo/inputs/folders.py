@@ -14,8 +14,11 @@ from crowdzoo.inputs.saved import is_saved_output
 _HOUSEKEEPING = re.compile(
     r"(?i)\..*|@eaDir|@__thumb|@Transcode|[@#]recycle|\$recycle\.bin|RECYCLE[RD]|Network Trash Folder"
     r"|[#~]snapshot|@Recently-Snapshot|__MACOSX|System Volume Information|lost\+found|THMBNL|.*\.lrdata"
+    r"|@share(bin|snap)|@tmp"
 )
 _SIDECARS = (".thm", ".lrv", ".lrf")  # cameras' small copies of a video
+# Editors' backups and unfinished downloads, which their content would pass for photos.
+_LEFTOVER = re.compile(r"(?i).*(~|\.\w+_original|\.(bak|part|partial|filepart|crdownload))")
 _UNSUPPORTED = (".jxl", ".jxr", ".exr", ".tga", ".pcx")  # found, so that they are reported
 
 
@@ -68,7 +71,7 @@ def countable(files: Iterable[str | ImageError]) -> Iterator[str | ImageError]:
 
 
 def _is_countable(file: Path) -> bool:
-    if file.suffix.lower() in _SIDECARS or is_saved_output(file):
+    if file.suffix.lower() in _SIDECARS or _LEFTOVER.fullmatch(file.name) or is_saved_output(file):
         return False
     return file.suffix.lower() in _UNSUPPORTED or is_video(file) or is_image_file(file)
 

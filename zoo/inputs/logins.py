@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote
 
-SCHEME = r"""(?i)\s*(?:[^=:/?]+=)?['"<]?[a-z]{2,5}(?::/+|//)"""  # or a mistyped one, or after NAME=
+SCHEME = r"""(?i)\s*(?:[^=:/?]+=)?['"<]?[a-z]{2,5}(?::[/\\]+|//)"""  # or a mistyped one, or after NAME=
 HOST = r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d{1,5})?"
 _WHOLE_HOST = re.compile(rf"""(?!\dx\.){HOST}(?=[/?#]|['">]?$)""")  # photo@2x.jpg has no host
 _UNMISTAKABLE_HOST = re.compile(r"((\d+\.){3}\d+|localhost|[\w.-]+\.local|\[.*\])(:\d+)?")

@@ -16,7 +16,7 @@ _WORDS = (
 _KNOWN = re.compile(
     rf"(?i)(?:(?:{_WORDS.replace(' ', '|')})s?[_-]?(?:\d{{1,3}}[_-]?)?){{1,4}}|[a-z]?\d{{0,3}}|~[0-9a-f]{{4}}"
 )
-_KNOWN_SUFFIX = re.compile(r"(?i)\.(amp|asp|cgi|flv|h?26[45]|m3u8|mjpe?g|php|sdp|smp|ts)$")
+_KNOWN_SUFFIX = re.compile(r"(?i)\.(amp|asp|cgi|flv|h?26[45]|m3u8|mjpe?g|mp4|php|sdp|smp|ts)$")
 _FILE_NAME = re.compile(
     r"(?i)([\w .()-]|%20|%[89a-f][0-9a-f]|@\dx)+"
     r"\.(jpe?g|png|webp|tiff?|bmp|gif|avif|hei[cf]|mp4|m4v|mov|mkv|webm|avi|3gp)"
@@ -25,7 +25,9 @@ _CHOICE_OF_PICTURE = re.compile(
     r"(?i)(?<![a-z0-9%])(action|cam|camera|ch|channel|chn|file|monitor|profile|resolution|size|src|stream|subtype)"
     r"=([\w~-]+?)(?=_[a-z]+=|[&;./?]|$)"
 )
-_WITHOUT_SCHEME = rf"[^/\\:]{{2,}}:[^\\]*@|[\w.-]+(:\d+)?[/?].*=|[\w.-]+:\d+/|(\d+\.){{3}}\d+/|{HOST}:\w+:"
+_WITHOUT_SCHEME = (
+    rf"([^/\\:]{{2,}}:|\w:(?!/))[^\\]*@|[\w.-]+(:\d+)?[/?].*=|[\w.-]+:\d+/|(\d+\.){{3}}\d+/|{HOST}:\w+:"
+)
 
 
 def redacted(text: str) -> str:
@@ -39,7 +41,8 @@ def redacted(text: str) -> str:
     path = re.split(r"[?#]", rest[host.end() :])[0]
     settings = _CHOICE_OF_PICTURE.findall(rest)
     query = "&".join(f"{key}={_shown(value)}" for key, value in settings)
-    return scheme + host[0] + _shown_path(path) + (query and f"?{query}")
+    may_be_file = not re.search(r"(?i)rt[sm]ps?\W+$", scheme)
+    return scheme + host[0] + _shown_path(path, may_be_file=may_be_file) + (query and f"?{query}")
 
 
 def _is_address(text: str) -> bool:
@@ -48,11 +51,11 @@ def _is_address(text: str) -> bool:
     return not os.path.lexists(PurePosixPath(text).parts[0])  # or it is a path, or a pattern of paths
 
 
-def _shown_path(path: str) -> str:
+def _shown_path(path: str, *, may_be_file: bool) -> str:
     """It ends before the first part that is no plain name, since a setting or a login may hold slashes."""
     parts, shown = path.split("/"), []
     for place, part in enumerate(parts, 1):
-        if place == len(parts) and _FILE_NAME.fullmatch(part):
+        if may_be_file and place == len(parts) and _FILE_NAME.fullmatch(part):
             shown.append(part)
         elif re.fullmatch(r"[\w.~-]*", part):
             stem = _KNOWN_SUFFIX.sub("", part)

@@ -16,7 +16,7 @@ class PrintedSink:
     def __init__(self, show: Callable[[str], object]) -> None:
         self._show = show
         try:
-            is_file = stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+            is_file = sys.stdout is not None and stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
         except OSError:  # a notebook's has no descriptor
             is_file = False
         self._backlog = (
@@ -27,7 +27,7 @@ class PrintedSink:
         if self._backlog:
             content = (line + os.linesep).encode(sys.stdout.encoding, "backslashreplace")
             self._backlog.write(content, watching=watching)
-        else:
+        elif sys.stdout is not None:  # or it was closed before the start
             self._show(line)
 
     def close(self) -> None:

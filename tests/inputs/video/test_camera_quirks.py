@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from videos import crowd, until, write_video
+from videos import crowd, jpeg_of, until, write_video
 
 import crowdzoo
 from crowdzoo import Camera, ImageError, Outage
@@ -88,3 +88,20 @@ def test_sigterm_is_no_success_while_a_file_is_being_counted(tmp_path):
         process.send_signal(signal.SIGTERM)
         process.communicate()
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("real", ["a%25b", "a%b"])
+def test_a_photos_address_tries_both_readings_of_a_password(nano, camera, real):
+    camera.login, camera.files = f"admin:{real}", {"/photo.jpg": jpeg_of(crowd(12))}
+    (result,) = nano.stream(camera.url.replace("//", "//admin:a%25b@") + "/photo.jpg")
+    assert result.count and result.source == camera.url + "/photo.jpg"
+
+
+@pytest.mark.parametrize(("before", "status"), [("photo.jpg", 0), ("missing.jpg", 1)])
+def test_sigterm_ends_a_watch_with_1_only_if_an_input_was_lost(camera, photo, before, status):
+    command = [sys.executable, "-m", "crowdzoo", "predict", before, camera.url + "/live", "--model", NANO]
+    with subprocess.Popen(command, cwd=photo.parent, stdout=subprocess.PIPE, text=True) as process:
+        until(process.stdout, lambda line: line.startswith(camera.url))
+        process.send_signal(signal.SIGTERM)
+        process.communicate()
+    assert process.returncode == status

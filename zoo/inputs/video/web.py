@@ -3,7 +3,7 @@
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -13,8 +13,10 @@ import av
 
 from crowdzoo.errors import ImageError, TooLargeError
 from crowdzoo.inputs.addresses import Camera, redacted
+from crowdzoo.inputs.logins import escaped_readings
 from crowdzoo.inputs.picture import MAX_FILE_BYTES, Picture, starts_as_video
 from crowdzoo.inputs.video.frames import (
+    LOGIN_REFUSED,
     NO_ANSWER,
     UNDECODABLE,
     UNKNOWN_FORMAT,
@@ -40,6 +42,20 @@ _LONGEST_BACKLOG = 60.0  # seconds of video that a live server may send at once
 def read_address(address: str, every: int, *, may_be_camera: bool) -> Iterator[Picture | Camera | ImageError]:
     """One that cannot be opened is an error, unless it `may_be_camera`, and so may answer later."""
     address, name = address.strip(), redacted(address.strip())
+    # A camera tries each reading of its password itself.
+    *others, last = [address] if may_be_camera else escaped_readings(address)
+    for reading in others:
+        with closing(_read(reading, name, every, may_be_camera=may_be_camera)) as items:
+            first = next(items)
+            if getattr(first, "reason", None) != LOGIN_REFUSED:
+                yield from chain([first], items)
+                return
+    yield from _read(last, name, every, may_be_camera=may_be_camera)
+
+
+def _read(
+    address: str, name: str, every: int, *, may_be_camera: bool
+) -> Generator[Picture | Camera | ImageError]:
     try:
         try:
             container = open_video(address, name)
@@ -48,7 +64,7 @@ def read_address(address: str, every: int, *, may_be_camera: bool) -> Iterator[P
             is_worth_fetching = error.reason == UNDECODABLE or (
                 error.reason in (UNKNOWN_FORMAT, NO_ANSWER) and not may_be_camera
             )
-            otherwise = Camera(address) if may_be_camera else error
+            otherwise = Camera(address, name) if may_be_camera else error
             yield from _downloaded(address, name, every, otherwise) if is_worth_fetching else [otherwise]
         else:
             yield from _opened(container, address, name, every)
@@ -64,7 +80,7 @@ def _opened(container: Any, address: str, name: str, every: int) -> Iterator[Pic
         if is_still(container) and container.streams.best("video").codec_context.name in ("mjpeg", "png"):
             packets = list(islice(packets_of(container), _STILL_PACKETS + 1))
             is_photo = len(packets) <= _STILL_PACKETS  # more would be a camera sending bare pictures
-            yield Picture(b"".join(map(bytes, packets)), source=name) if is_photo else Camera(address)
+            yield Picture(b"".join(map(bytes, packets)), source=name) if is_photo else Camera(address, name)
             return
         if is_still(container) or kind in ("gif", "apng") or _is_heif(container):
             read_again = _downloaded(address, name, every, ImageError(name, UNKNOWN_FORMAT))
@@ -82,7 +98,7 @@ def _opened(container: Any, address: str, name: str, every: int) -> Iterator[Pic
         elif kind not in _UNTIMED_FORMATS and _outruns_the_clock(container):
             read_again = _recording(address, name, every)
         else:
-            read_again = iter([Camera(address)])
+            read_again = iter([Camera(address, name)])
     yield from read_again
 
 
