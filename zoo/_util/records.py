@@ -50,7 +50,7 @@ def _convert(hint: Any, value: Any, where: str) -> Any:
             return read_record(hint, value, where)
     elif type(value) is (origin or hint):
         return value
-    elif hint is float and type(value) is int:
+    elif hint is float and type(value) is int and value.bit_length() < 1024:
         return float(value)
     elif hint is int and type(value) is float and value.is_integer():
         return int(value)
