@@ -15,7 +15,7 @@ from crowdzoo.models.config import ModelConfig
 from crowdzoo.predictor.exposure import view
 from crowdzoo.predictor.resolution import first_scale
 
-_FEWEST_CHANNELS = 12  # depthwise layers and a scan's projections stay in float
+_FEWEST_CHANNELS = 12  # a scan's projections and a density's last layer stay in float
 _CROP = 384
 _CROPS = 64
 _VALUES_PER_CROP = 40_000
@@ -60,13 +60,14 @@ def quantize(
             nodes.append(helper.make_node("DequantizeLinear", names, [f"{own}.weights"], axis=axis))
             node.input[1] = f"{own}.weights"
             if len(node.input) == 3:  # the rounded weights' mean error would bias the count
-                shift = (integers * scales - exact).sum((2, 3)) @ seen[own].channel_means
+                errors, means = (integers * scales - exact).sum((2, 3)), seen[own].channel_means
+                shift = errors @ means if errors.shape[1] == len(means) else errors[:, 0] * means
                 node.input[2] = constant(f"{own}.bias", numpy_helper.to_array(weights[node.input[2]]) - shift)
-        if own in heavy or own == PLANES or node.op_type in ("Add", "MaxPool", "Resize"):
+        if own in heavy or own.endswith(PLANES) or node.op_type in ("Add", "MaxPool", "Resize"):
             node.input[:] = [f"{name}.rounded" if name in rounded else name for name in node.input]
         nodes.append(node)
         if own in rounded:
-            scale, zero = _grid(*((0, 255) if own == FLOATS else ranges[rounded[own]]), symmetric)
+            scale, zero = _grid(*((0, 255) if own.endswith(FLOATS) else ranges[rounded[own]]), symmetric)
             grid = [constant(f"{own}.scale", scale), constant(f"{own}.zero", zero)]
             nodes.append(helper.make_node("QuantizeLinear", [own, *grid], [f"{own}.int8"]))
             nodes.append(helper.make_node("DequantizeLinear", [f"{own}.int8", *grid], [f"{own}.rounded"]))
@@ -86,7 +87,9 @@ def _rounded_tensors(graph: onnx.GraphProto) -> dict[str, str]:
         ):
             rounded |= {name: name for name in others}
     for node in graph.node:  # these move values without changing them, so they can move integers
-        if (name := node.output[0]) in rounded and (name == PLANES or node.op_type in ("MaxPool", "Resize")):
+        if (name := node.output[0]) in rounded and (
+            name.endswith(PLANES) or node.op_type in ("MaxPool", "Resize")
+        ):
             rounded.setdefault(node.input[0], name if node.op_type == "MaxPool" else rounded.pop(name))
     return rounded
 
@@ -120,10 +123,10 @@ def _heavy_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     shapes, in_network = {tensor.name: tensor.dims for tensor in graph.initializer}, network_tensors(graph)
     for node in graph.node:
         if node.op_type in ("Conv", "MatMul") and node.output[0] in in_network and node.input[1] in shapes:
-            grouped = any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
-            if node.input[0] == PLANES or (
-                not grouped and min(shapes[node.input[1]][:2]) >= _FEWEST_CHANNELS
-            ):
+            outputs, inputs = shapes[node.input[1]][:2]
+            groups = next((attribute.i for attribute in node.attribute if attribute.name == "group"), 1)
+            is_wide = groups in (1, outputs) and min(outputs, inputs * groups) >= _FEWEST_CHANNELS
+            if is_wide or node.input[0].endswith(PLANES):
                 yield node
 
 
@@ -160,7 +163,7 @@ def _round_weights(weights: np.ndarray, patches: np.ndarray, largest: int) -> tu
     rows = weights.reshape(len(weights), -1)
     scales = np.maximum(np.abs(rows).max(1, keepdims=True), 1e-8) / np.float32(largest)
     steps = (rows / scales).T.astype(float, order="C")
-    if len(steps) <= min(_WIDEST_COMPENSATED, len(patches) / 2):
+    if len(steps) == patches.shape[1] <= min(_WIDEST_COMPENSATED, len(patches) / 2):
         covariance = np.cov(patches.T)
         covariance += np.eye(len(steps)) * (0.01 * covariance.diagonal().mean() + 1e-12)
         spread = np.linalg.cholesky(np.linalg.inv(covariance))

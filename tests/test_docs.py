@@ -62,4 +62,6 @@ def test_its_links_lead_somewhere(page):
         assert file.exists(), target
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", file.read_text(encoding="utf-8"))
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], target
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], (
+                target
+            )
