@@ -11,6 +11,7 @@ from crowdzoo.serve.commands import (
     evaluate,
     export,
     import_checkpoint,
+    label,
     models,
     predict,
     push,
@@ -46,6 +47,7 @@ app = typer.Typer(
 app.command("predict")(predict.predict)
 app.command("models")(models.models)
 app.command("eval")(evaluate.evaluate)
+app.command("label")(label.label)
 app.command("train")(train.train)
 app.command("export")(export.export)
 app.command("import")(import_checkpoint.import_checkpoint)

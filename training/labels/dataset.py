@@ -10,6 +10,7 @@ import numpy as np
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.inputs.picture import is_image_file
 from crowdzoo.inputs.sources import walk_files
+from crowdzoo.sinks.prelabels import MODEL_LABELLED
 from crowdzoo.training.labels import formats
 from crowdzoo.training.labels.corpus import read_set
 from crowdzoo.training.labels.marks import LabelError, LabelFile
@@ -68,12 +69,17 @@ def find_dataset(root: Path, *, nobody: bool = False) -> Dataset:
     if nobody:
         return Dataset(root, samples)
 
-    found, strays = _pair(root, label_files, index)
+    found, untouched, strays = _pair(root, label_files, index)
     readings = _readings(found)
     people = {image: _people(image, entries, readings) for image, entries in found.items()}
     samples = [_label(s, people[s.image], found[s.image][0]) if s.image in found else s for s in samples]
     notes = [f"labels: {kind}, read as {reading}" for kind, reading in readings.items()]
     notes += _not_counted(found, people)
+    if skipped := [image for image in images if image in untouched and image not in found]:
+        notes.append(
+            f"skipped the labels of {len(skipped):,} images, such as {skipped[0]}: they are "
+            f"{MODEL_LABELLED} and untouched. Correct them, or remove that mark from those that are right."
+        )
     if strays:
         notes.append(f"{len(strays)} labels match no image here, such as {strays[0]}")
     return Dataset(root, samples, notes)
@@ -96,10 +102,10 @@ def _files_in(root: Path) -> list[Path]:
 
 def _pair(
     root: Path, label_files: list[Path], index: ImageIndex
-) -> tuple[dict[Path, list[Placed]], list[str]]:
-    """Each image's nearest labels, and the labels that have no image."""
+) -> tuple[dict[Path, list[Placed]], set[Path], list[str]]:
+    """Each image's nearest labels, the images with untouched predictions, and the labels with no image."""
     found: dict[Path, list[Placed]] = defaultdict(list)
-    strays = []
+    untouched, strays = set(), []
     classes = functools.cache(functools.partial(find_classes, root=root))
     for path in label_files:
         file = formats.read_label_file(path, named_after_image=bool(index.named_like(path)), classes=classes)
@@ -113,12 +119,14 @@ def _pair(
                 image = index.find(path, None)  # both were renamed after labelling
             if image is None or split not in (None, split_by_folder(root, image)[0] or split):
                 strays.append(f"{entry.image} in {path}" if entry.image else str(path))
+            elif entry.untouched:
+                untouched.add(image)
             else:
                 found[image].append(place(image, file, entry))
     for image, entries in found.items():
         depths = [closeness(entry.file.path, image)[0] for entry in entries]
         entries[:] = [entry for entry, depth in zip(entries, depths, strict=True) if depth == max(depths)]
-    return found, strays
+    return found, untouched, strays
 
 
 def _readings(found: dict[Path, list[Placed]]) -> dict[str, Reading]:

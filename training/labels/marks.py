@@ -55,6 +55,8 @@ class ImageLabels:
     marks: list[Mark]
     size: tuple[float, float] | None = None
     """The width and height that the coordinates refer to, if the file says. (1, 1) means fractions."""
+    untouched: bool = False
+    """A model made the marks, and nobody has changed or confirmed them."""
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,24 @@
-"""The exports of labelling tools: which tool it was, and those of labelme, CVAT, VOC and Label Studio."""
+"""The exports of labelling tools: which tool it was, and those of labelme, CVAT and VOC."""
 
-import cmath
 import math
-import re
 from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote
 from xml.etree.ElementTree import Element
 
-import numpy as np
-
+from crowdzoo.sinks.prelabels import FINGERPRINT, MODEL_LABELLED
 from crowdzoo.training.labels.coco import read_coco
+from crowdzoo.training.labels.label_studio import read_tasks, unabridged
 from crowdzoo.training.labels.marks import (
     ImageLabels,
     LabelError,
     Mark,
     bounding_box,
     box,
-    sized_point,
     stated_size,
     turned_box,
 )
 from crowdzoo.training.labels.names import FACE_KEYPOINT, with_attributes
+from crowdzoo.training.labels.untouched import is_untouched
 from crowdzoo.training.labels.via import read_via, read_via_3
 
 
@@ -30,10 +27,10 @@ def read_json(document: Any) -> tuple[str, list[ImageLabels]] | None:
     first = document[0] if isinstance(document, list) and document else document
     if not isinstance(first, dict):
         return None
-    if "data" in first and "annotations" in first:
-        return "Label Studio", _label_studio(document if isinstance(document, list) else [document])
+    if "data" in first and ("annotations" in first or _is_prelabelled(first["data"])):
+        return "Label Studio", read_tasks(document if isinstance(document, list) else [document])
     if "annotation_id" in first and isinstance(document, list):
-        return "Label Studio", _label_studio([_unabridged(row) for row in document])
+        return "Label Studio", read_tasks([unabridged(row) for row in document])
     if first is not document:
         return None
     if "shapes" in document:
@@ -55,6 +52,10 @@ def read_xml(root: Element, named_after_image: bool) -> tuple[str, list[ImageLab
     return ("Pascal VOC", [_voc(root)]) if root.tag == "annotation" and named_after_image else None
 
 
+def _is_prelabelled(data: Any) -> bool:
+    return isinstance(data, dict) and FINGERPRINT in data
+
+
 def _labelme(document: dict[str, Any]) -> ImageLabels:
     marks = [
         with_attributes(mark, shape.get("flags") or {})
@@ -62,7 +63,9 @@ def _labelme(document: dict[str, Any]) -> ImageLabels:
         for mark in _labelme_marks(shape)
     ]
     size = stated_size(document.get("imageWidth"), document.get("imageHeight"))
-    return ImageLabels(document.get("imagePath"), marks, size)
+    is_marked = bool((document.get("flags") or {}).get(MODEL_LABELLED))
+    untouched = is_marked and is_untouched(marks, document.get(FINGERPRINT))
+    return ImageLabels(document.get("imagePath"), marks, size, untouched)
 
 
 def _labelme_marks(shape: dict[str, Any]) -> list[Mark]:
@@ -96,9 +99,10 @@ def _cvat(root: Element) -> list[ImageLabels]:
             for shape in image
             for mark in _cvat_marks(shape)
         ]
-        images.append(
-            ImageLabels(image.attrib["name"], marks, stated_size(image.get("width"), image.get("height")))
-        )
+        tag = image.find(f"tag[@label='{MODEL_LABELLED}']")
+        untouched = tag is not None and is_untouched(marks, tag.findtext(f"attribute[@name='{FINGERPRINT}']"))
+        size = stated_size(image.get("width"), image.get("height"))
+        images.append(ImageLabels(image.attrib["name"], marks, size, untouched))
     return images
 
 
@@ -130,54 +134,3 @@ def _cvat_marks(shape: Element) -> list[Mark]:
         face = [point for name, point in joints if FACE_KEYPOINT.search(name)]
         return [replace(bounding_box([point for _, point in joints], label, "body"), face=face)]
     return []
-
-
-def _label_studio(tasks: list[dict[str, Any]]) -> list[ImageLabels]:
-    images = []
-    for task in tasks:
-        done = [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
-        if not done:
-            continue
-        by_id: dict[Any, dict[str, Any]] = {}
-        for number, region in enumerate(done[-1]["result"]):
-            if "original_width" in region:  # a region's name and attributes may be further results of its id
-                whole = by_id.setdefault(region.get("id", number), region)
-                whole["value"] = region["value"] | whole["value"]
-        regions = list(by_id.values())
-        marks = [
-            with_attributes(_label_studio_mark(r), {"class": r["value"].get("choices")}) for r in regions
-        ]
-        size = stated_size(regions[0]["original_width"], regions[0]["original_height"]) if regions else None
-        data = task["data"]
-        url = data.get("image") or data.get("img") or next(v for v in data.values() if isinstance(v, str))
-        path = unquote(url).split("?d=")[-1].split("?")[0]
-        # An upload's folder is the project's number, and no folder of the user's.
-        images.append(ImageLabels(re.sub(r".*/upload/\d+/", "", path), marks, size))
-    return images
-
-
-def _unabridged(row: dict[str, Any]) -> dict[str, Any]:
-    """A row of Label Studio's JSON-MIN as a task."""
-    values = [value for field in row.values() if isinstance(field, list) for value in field]
-    result = [value | {"value": value} for value in values if isinstance(value, dict)]
-    return {"data": row, "annotations": [{"result": result}] if row.get("annotation_id") else []}
-
-
-def _label_studio_mark(region: dict[str, Any]) -> Mark:
-    value = region["value"]
-    per_cent = np.array([region["original_width"], region["original_height"]]) / 100
-    label = next((str(names[0]) for key, names in value.items() if key.endswith("labels") and names), "")
-    if "points" in value:
-        return bounding_box(value["points"] * per_cent, label)
-    if "x" not in value:
-        return bounding_box([(0, 0), (100 * per_cent).tolist()], label, "other")
-    (x, y), degrees = (value["x"], value["y"]) * per_cent, value.get("rotation", 0)
-    if "radiusX" in value:
-        across, down = (value["radiusX"], value["radiusY"]) * per_cent
-        return sized_point(x, y, 2 * across, 2 * down, label, degrees)
-    if "height" in value:
-        width, height = (value["width"], value["height"]) * per_cent
-        # Its boxes turn about their top left corner.
-        centre = complex(x, y) + cmath.rect(1, math.radians(degrees)) * complex(width, height) / 2
-        return box(centre.real - width / 2, centre.imag - height / 2, width, height, label, degrees)
-    return Mark("point", (x, y), label)

@@ -1,47 +1,57 @@
-"""Predictions as label files."""
+"""Predictions as labelme files."""
 
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from crowdzoo._util.files import numbered_files, write_new
-from crowdzoo.results.result import Result
+from crowdzoo.sinks.prelabels import (
+    FINGERPRINT,
+    FRAMES,
+    HEAD,
+    MODEL_LABELLED,
+    Prelabel,
+    PrelabelSink,
+    fingerprint,
+)
 
 
-class LabelmeSink:
-    """A labelme file per image, to correct by hand and then train on. Corrected files are kept."""
+class LabelmeSink(PrelabelSink):
+    """A labelme file per picture, to correct and then train on. Files that are there already are kept."""
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder.resolve()
-        self.kept = 0
+    def __init__(self, folder: Path, frames: int = FRAMES, *, copy_photos: bool = False) -> None:
+        super().__init__(folder, frames, copy_photos=copy_photos)
 
-    def write(self, result: Result) -> None:
-        image = Path(result.source).absolute()
-        image = image.parent.resolve() / image.name
+    def _label(self, image: Path, labels: Prelabel) -> None:
         folder = image.parent if self._folder in image.parents else self._folder  # labelme looks beside it
         link = Path(os.path.relpath(image, folder)) if image.drive == folder.drive else image
-        if any(self._describes(file, link) for file in numbered_files(folder, image.stem, ".json")):
+        if any(_describes(file, link) for file in numbered_files(folder, image.stem, ".json")):
             self.kept += 1
             return
-        shapes: list[dict[str, object]] = [
-            {"label": "head", "points": [point], "group_id": None, "shape_type": "point", "flags": {}}
-            for point in result.to_dict()["points"]
-        ]
-        document: dict[str, object] = {
-            "version": "5.5.0",
-            "flags": {},
-            "shapes": shapes,
-            "imagePath": link.as_posix(),
-            "imageData": None,
-            "imageHeight": result.height,
-            "imageWidth": result.width,
-        }
+        document = labelme_document(labels, link.as_posix())
         write_new(folder, image.stem, ".json", json.dumps(document, indent=1).encode())
 
-    @staticmethod
-    def _describes(file: Path, image: Path) -> bool:
-        try:
-            return Path(json.loads(file.read_bytes())["imagePath"].replace("\\", "/")) == image
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return False
+
+def labelme_document(labels: Prelabel, image_path: str) -> dict[str, Any]:
+    """labelme shows the flag as a check box, and saves keys that it does not know as they are."""
+    return {
+        "version": "5.5.0",
+        "flags": {MODEL_LABELLED: True},
+        FINGERPRINT: fingerprint(labels.points),
+        "shapes": [
+            {"label": HEAD, "points": [point], "group_id": None, "shape_type": "point", "flags": {}}
+            for point in labels.points
+        ],
+        "imagePath": image_path,
+        "imageData": None,
+        "imageHeight": labels.height,
+        "imageWidth": labels.width,
+    }
+
+
+def _describes(file: Path, image: Path) -> bool:
+    try:
+        return Path(json.loads(file.read_bytes())["imagePath"].replace("\\", "/")) == image
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False
