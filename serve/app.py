@@ -15,6 +15,7 @@ from crowdzoo.serve.commands import (
     models,
     predict,
     push,
+    report,
     serve,
     train,
 )
@@ -45,6 +46,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("predict")(predict.predict)
+app.command("report")(report.report)
 app.command("models")(models.models)
 app.command("eval")(evaluate.evaluate)
 app.command("label")(label.label)

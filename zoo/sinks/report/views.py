@@ -1,0 +1,81 @@
+"""What a report keeps of each photo."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from crowdzoo.results.result import Result, ZoneCount
+from crowdzoo.sinks.report.pictures import marked_jpeg, shown
+
+_CELLS = 32
+_FLAT = 4  # grey levels
+_ALIKE = 0.5  # the most that any cell of a copy differs, in standard deviations of the picture
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One counted photo."""
+
+    name: str
+    sha256: str
+    taken: datetime | None
+    """By the camera's clock. No other metadata is read."""
+    width: int
+    height: int
+    scale: float
+    count: int
+    range: tuple[int, int] | None
+    why_wide: str | None
+    zones: tuple[ZoneCount, ...]
+    shades: NDArray[np.float32]
+    jpeg: bytes
+
+    @classmethod
+    def of(cls, result: Result, file: Path, name: str, blurred: Result | None) -> "View":
+        with file.open("rb") as stream:
+            sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        canvas = shown(result.picture)
+        grey = np.asarray(canvas.convert("F").resize((_CELLS, _CELLS), Image.Resampling.BILINEAR))
+        return cls(
+            name,
+            sha256,
+            _taken(file),
+            result.width,
+            result.height,
+            result.scale,
+            result.count,
+            result.range,
+            result.why_wide,
+            result.zones or (),
+            (grey - grey.mean()) / max(grey.std(), _FLAT),
+            marked_jpeg(canvas, result, blurred),
+        )
+
+    def is_copy_of(self, other: "View") -> bool:
+        """The same file, or the same picture resized or compressed again."""
+        return self.sha256 == other.sha256 or bool(np.abs(self.shades - other.shades).max() < _ALIKE)
+
+
+def originals_of(views: list[View]) -> dict[View, View]:
+    """For each duplicate, the view that it repeats: the one with the most pixels, or else the first."""
+    originals: list[View] = []
+    copies = {}
+    for view in sorted(views, key=lambda view: -view.width * view.height):
+        if original := next(filter(view.is_copy_of, originals), None):
+            copies[view] = original
+        else:
+            originals.append(view)
+    return copies
+
+
+def _taken(file: Path) -> datetime | None:
+    with suppress(Exception), Image.open(file) as image:  # damaged metadata raises nearly anything
+        stated = image.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+        return datetime.strptime(stated.strip("\0 "), "%Y:%m:%d %H:%M:%S")
+    return None
