@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from crowdzoo import CrowdzooError, ImageError, load
+from crowdzoo.inputs.sources import expand, may_be_camera
 from crowdzoo.predictor.prelabel import MINUTES, prelabel
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.interrupts import Interrupts
@@ -53,18 +54,24 @@ def label(
     with Interrupts() as interrupts:
         counter = load(model, backend=backend, device=device, precision=precision)
         interrupts.begin_writing()
-        done = prelabel(
-            counter,
-            sources,
-            out,
-            format=format,
-            frames=frames,
-            minutes=minutes,
-            scale=scale,
-            on_error=report,
-            progress=True,
-            while_writing=interrupts.held,
-        )
+        if any(map(may_be_camera, expand(sources))):
+            say(f"Watching for {minutes:g} minutes. Ctrl-C ends it sooner.")
+        try:
+            done = prelabel(
+                counter,
+                sources,
+                out,
+                format=format,
+                frames=frames,
+                minutes=minutes,
+                scale=scale,
+                on_error=report,
+                progress=True,
+                while_writing=interrupts.held,
+            )
+        except KeyboardInterrupt:
+            say(f"Stopped. The best frames so far, if any, are in {out}.")
+            raise
     if not done.pictures:
         raise CrowdzooError("There was no picture to label")
     counts = done.pictures.values()

@@ -23,12 +23,12 @@ FILE_FIELD = "file"
 _FILE_BYTES = 50_000_000  # Label Studio takes 250 MB at a time
 _INTERFACE = f"""\
 <View>
-  <Choices name="review" toName="image" choice="multiple" showInline="true">
-    <Choice value="{MODEL_LABELLED}" hint="Untick this if every point is right as it is"/>
-  </Choices>
   <KeyPointLabels name="heads" toName="image">
     <Label value="{HEAD}" background="#ff2d55"/>
   </KeyPointLabels>
+  <Choices name="review" toName="image" choice="multiple" showInline="true">
+    <Choice value="{MODEL_LABELLED}" hint="Untick this if every point is right as it is"/>
+  </Choices>
   <Image name="image" value="$image" zoom="true" zoomControl="true"/>
 </View>
 """

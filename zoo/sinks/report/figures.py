@@ -29,6 +29,7 @@ class Part:
 @dataclass(frozen=True)
 class Figures:
     views: list[View]
+    """The fullest first, and duplicates last."""
     duplicates: dict[View, View]
     """Each copy, with the view that it repeats. A copy decides no figure that its original gives."""
     parts: list[Part]
@@ -36,6 +37,7 @@ class Figures:
     @classmethod
     def of(cls, views: list[View], separate: Sequence[str] = ()) -> "Figures":
         duplicates = originals_of(views)
+        views = sorted(views, key=lambda view: (view in duplicates, -view.count))
         largest: dict[str, Part] = {}
         for view in views:
             given = {own.zone.name for own in duplicates[view].zones} if view in duplicates else set()
@@ -52,7 +54,7 @@ class Figures:
 
     @property
     def largest(self) -> View:
-        return max((view for view in self.views if view not in self.duplicates), key=lambda view: view.count)
+        return self.views[0]
 
     @property
     def added(self) -> list[Part]:

@@ -40,7 +40,7 @@ def _reach(result: Result) -> NDArray[np.floating]:
     if result.sizes is not None:
         return result.sizes
     side = min(result.width, result.height)
-    return (0.6 * result.gaps()).clip(side / 50, side / 4)
+    return (0.6 * result.gaps()).clip(side / 50, side / 2)
 
 
 def _blur(canvas: Image.Image, points: NDArray[np.float32], radii: NDArray[np.floating]) -> None:
