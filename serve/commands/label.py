@@ -75,7 +75,12 @@ def label(
     if not done.pictures:
         raise CrowdzooError("There was no picture to label")
     counts = done.pictures.values()
-    say(f"{out} has {len(counts)} pictures to correct, with {min(counts):,} to {max(counts):,} heads each.")
+    if len(counts) > 1:
+        say(
+            f"{out} has {len(counts)} pictures to correct, with {min(counts):,} to {max(counts):,} heads each."
+        )
+    else:
+        say(f"{out} has one picture to correct.")
     if done.kept:
         say(f"Kept {done.kept} label files that were already there.")
     setup, *labels = [str(out / file.name) for file in done.files] or [""]

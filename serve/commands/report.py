@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from crowdzoo import CrowdzooError, load
-from crowdzoo.predictor.report import TITLE, write_report
+from crowdzoo.predictor.report import PAGE, TITLE, write_report
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.terminal import printable, say
 
@@ -16,7 +16,9 @@ def report(
     photos: Annotated[
         list[str] | None, typer.Argument(metavar="PHOTOS", help="Photos, folders or globs.")
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("report.html"),
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"The page. For photos, {PAGE} by default.")
+    ] = None,
     title: Annotated[str, typer.Option(metavar="TEXT", help="The page's heading.")] = TITLE,
     zones: options.Zones = None,
     separate: Annotated[
@@ -61,7 +63,7 @@ def report(
     written = write_report(
         counter,
         photos,
-        out,
+        out or PAGE,
         title=title,
         zones=zones,
         separate=separate or (),

@@ -19,7 +19,7 @@ from crowdzoo.sinks.report.page import render
 from crowdzoo.sinks.report.views import View
 
 MOST_PHOTOS = 200
-TITLE = "Crowd count"
+TITLE, PAGE = "Crowd count", "report.html"
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -38,7 +38,7 @@ class Report:
 def write_report(
     model: Model,
     photos: Files,
-    out: str | os.PathLike[str] = "report.html",
+    out: str | os.PathLike[str] = PAGE,
     *,
     title: str = TITLE,
     zones: ZoneInput = None,

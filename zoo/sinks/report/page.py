@@ -3,8 +3,6 @@
 import base64
 from collections.abc import Mapping
 from datetime import datetime
-from importlib.metadata import version
-from importlib.resources import files
 
 from crowdzoo.sinks.report.figures import Figures
 
@@ -12,6 +10,9 @@ from crowdzoo.sinks.report.figures import Figures
 def render(
     figures: Figures, *, title: str, settings: Mapping[str, str], failures: Mapping[str, str], blurred: bool
 ) -> bytes:
+    from importlib.metadata import version
+    from importlib.resources import files
+
     import jinja2
 
     environment = jinja2.Environment(

@@ -15,7 +15,7 @@ from crowdzoo.sinks.report.pictures import marked_jpeg, shown
 
 _CELLS = 32
 _FLAT = 4  # grey levels
-_ALIKE = 0.5  # the most that any cell of a copy differs, in standard deviations of the picture
+_ALIKE = 0.7  # the most that any cell of a copy differs, in standard deviations of the picture
 
 
 @dataclass(frozen=True, eq=False)
