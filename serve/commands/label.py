@@ -76,9 +76,7 @@ def label(
         raise CrowdzooError("There was no picture to label")
     counts = done.pictures.values()
     if len(counts) > 1:
-        say(
-            f"{out} has {len(counts)} pictures to correct, with {min(counts):,} to {max(counts):,} heads each."
-        )
+        say(f"{out} has {len(counts)} pictures to correct, with {min(counts):,} to {max(counts):,} heads.")
     else:
         say(f"{out} has one picture to correct.")
     if done.kept:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from label_files import folder_with, heads_in, labelme
 from PIL import Image
 
-from crowdzoo import Result
+from crowdzoo import CrowdzooError, Result
 from crowdzoo.inputs.picture import Picture
 from crowdzoo.predictor.prelabel import FORMATS
 from crowdzoo.training.labels.dataset import find_dataset
@@ -113,10 +113,19 @@ def test_removing_the_mark_confirms_a_frame(tmp_path, format, through, points):
     assert heads_in(tmp_path) == {"a.jpg": points}
 
 
-def test_renaming_a_point_is_a_correction(tmp_path):
+@pytest.mark.parametrize(("name", "heads"), [("statue", POINTS[1:]), ("Head ", None)])
+def test_renaming_a_point_is_a_correction_if_it_is_no_head_then(tmp_path, name, heads):
     file = prelabelled(tmp_path, "labelme") / "a.json"
-    file.write_text(file.read_text().replace('"head"', '"statue"', 1))
-    assert heads_in(tmp_path) == {"a.jpg": POINTS[1:]}
+    file.write_text(file.read_text().replace('"head"', f'"{name}"', 1))
+    assert heads_in(tmp_path) == {"a.jpg": heads}
+
+
+@pytest.mark.parametrize("value", ["NaN", "null", '"10.5"'])
+def test_a_damaged_coordinate_is_named(tmp_path, value):
+    file = prelabelled(tmp_path, "labelme") / "a.json"
+    file.write_text(file.read_text().replace("10.5", value, 1))
+    with pytest.raises(CrowdzooError, match="a coordinate is not a number"):
+        find_dataset(tmp_path)
 
 
 @pytest.mark.parametrize(("flag", "heads"), [(True, None), (False, [[3, 4]])])
