@@ -11,9 +11,11 @@ from crowdzoo.serve.commands import (
     evaluate,
     export,
     import_checkpoint,
+    label,
     models,
     predict,
     push,
+    report,
     serve,
     train,
 )
@@ -44,8 +46,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("predict")(predict.predict)
+app.command("report")(report.report)
 app.command("models")(models.models)
 app.command("eval")(evaluate.evaluate)
+app.command("label")(label.label)
 app.command("train")(train.train)
 app.command("export")(export.export)
 app.command("import")(import_checkpoint.import_checkpoint)
