@@ -117,6 +117,8 @@ class Brightening:
     power: float = 1.5
     most_gain: float = 4.0
     samples_a_side: int = 96
+    burnt_level: int = 256
+    """From this level a pixel is a lamp or a caption, which has no detail to lose."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,6 @@ class Decoding:
     by_scores: ByScores = ByScores()
     placing: Placing = Placing()
     brightening: Brightening | None = None
-    """Only the default of format version 1 has it."""
 
     def __post_init__(self) -> None:
         if self.first_look_pixels < 1024 or self.tile_margin not in (64, 128, 192):

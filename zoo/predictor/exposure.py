@@ -1,4 +1,4 @@
-"""The default of format version 1 sees dark pictures brightened."""
+"""A model may see dark pictures brightened."""
 
 import numpy as np
 
@@ -16,6 +16,8 @@ def _brightened(pixels: Pixels, rules: Brightening) -> Pixels:
     rows, columns = (max(1, side // rules.samples_a_side) for side in pixels.shape[:2])
     sample = pixels[::rows, ::columns]
     levels = np.sort(np.maximum.reduce([sample[..., channel] for channel in range(3)]), None, "stable")
+    if (unburnt := np.count_nonzero(levels < rules.burnt_level)) >= rules.shares[0] * levels.size:
+        levels = levels[:unburnt]
     bright, brightest = (max(1, int(levels[int(share * levels.size)])) for share in rules.shares)
     gain = min(rules.most_gain, (rules.lit_level / bright) ** rules.power, 255 / brightest)
     if gain <= 1:
