@@ -113,6 +113,7 @@ def evaluate(
     scores = []
     for sample, result in zip(samples, bar, strict=True):
         assert isinstance(result, Result)
+        result = result.masked(sample.masks)
         points = sample.to_score(result.points)
         spared = result.count - len(points)
         likely = result.range and (max(0, result.range[0] - spared), result.range[1] - spared)

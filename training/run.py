@@ -17,12 +17,14 @@ from crowdzoo.models.config import ModelConfig
 from crowdzoo.models.stored import CONFIG_FILE, StoredModel
 from crowdzoo.nets import CountingNetwork, build_network, load_network
 from crowdzoo.predictor.model import Model, load
+from crowdzoo.results.zones import ZoneInput
 from crowdzoo.training import journal, naming
 from crowdzoo.training.calibration import FEWEST_PHOTOS, calibrate
 from crowdzoo.training.cpu import keep_freed_memory
 from crowdzoo.training.evaluation import evaluate
 from crowdzoo.training.identity import Identity
 from crowdzoo.training.labels.dataset import Dataset, find_dataset
+from crowdzoo.training.labels.masking import hidden, masked, read_masks
 from crowdzoo.training.labels.selection import Selection, select
 from crowdzoo.training.labels.videos import videos_as_images
 from crowdzoo.training.loop import DivergedError, Loop
@@ -54,6 +56,7 @@ class Run:
     device: str = "auto"
     push: str | None = None
     public: bool = False
+    zones: ZoneInput = None
 
 
 def train(run: Run, say: Say = lambda line: None) -> Path:
@@ -98,13 +101,17 @@ class _Training:
         self._start = find_model(run.start_from) if run.start_from is not None else None
         self._datasets = [find_dataset(Path(root)) for root in run.data]
         self._datasets += [find_dataset(Path(root), nobody=True) for root in run.no_people]
-        self._selection = self._select(self._datasets)
+        chosen = self._select(self._datasets)
+        known = [sample for dataset in self._datasets for sample in dataset.samples]
+        self._masks = read_masks(run.zones, [*known, *chosen.unlabelled])
+        self._selection = self._masked(chosen) if self._masks else chosen
 
     def carry_out(self) -> None:
         loop = self._build_loop()
         identity = Identity.of(
             self._recipe, self._selection, self._start.config.name if self._start else None
         )
+        identity = replace(identity, data=identity.data + "".join(repr(mask.polygon) for mask in self._masks))
         if self._checkpoint:
             identity = Identity(**self._checkpoint["identity"]).continued_as(
                 identity, self._checkpoint["state"]["step"], loop.method.unchangeable
@@ -167,6 +174,18 @@ class _Training:
             self._say(line)
         for sample in selection.validation:
             sample.open().pixels(0.125)  # a damaged one should stop the run now, not at the first validation
+        return selection
+
+    def _masked(self, selection: Selection) -> Selection:
+        """Validation images stay as a camera gives them, and are scored as `eval` does."""
+        selection = replace(
+            selection,
+            labelled=hidden(masked(selection.labelled, self._masks)),
+            unlabelled=hidden(masked(selection.unlabelled, self._masks)),
+            validation=masked(selection.validation, self._masks),
+        )
+        trained_on = [*selection.labelled, *selection.unlabelled]
+        self._say(f"Masks hide a part of {sum(bool(sample.masks) for sample in trained_on)} training images.")
         return selection
 
     def _build_loop(self) -> Loop:
@@ -235,7 +254,7 @@ class _Training:
         if can_export():
             self._say("Exporting to ONNX and checking the export.")
             model = complete_folder(
-                model, [(s.open(), None if len(s.ignored) else len(s.heads)) for s in validation]
+                model, [(s.open(), None if len(s.ignored) else len(s.heads)) for s in hidden(validation)]
             )
         else:
             self._say(f"ONNX is not installed. Finish elsewhere with: crowdzoo export --model {self._folder}")
@@ -248,7 +267,7 @@ class _Training:
         start = self._start.config.calibration if self._start else None
         counter = load(self._folder)
         after = evaluate(counter, validation)
-        calibration = calibrate(counter, [sample for sample in validation if sample.can_be_scored], start)
+        calibration = calibrate(counter, [s for s in hidden(validation) if s.can_be_scored], start)
         if calibration is None:
             self._say(f"Its counts will have no range: that takes {FEWEST_PHOTOS} held-out images.")
         model = replace(model, config=replace(model.config, calibration=calibration))
@@ -265,6 +284,8 @@ class _Training:
         found = naming.departures(self._recipe, self._datasets, self._selection)
         if self._start:
             found.append(f"starting from {self._start.config.name}")
+        if self._masks:
+            found.append("with masks")
         if changes:
             found.append("with settings changed on resuming")
         if loop.state.step < loop.total_steps:

@@ -31,6 +31,9 @@ def evaluate(
         Literal["train", "val", "test"] | None, typer.Option(help="By default test, else val, else all.")
     ] = None,
     no_people: Annotated[bool, options.flag("--no-people", "Nobody is in any of the images.")] = False,
+    zones: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Score nobody in this zone file's masks.")
+    ] = None,
     as_json: options.Json = False,
     save: Annotated[
         Path | None,
@@ -45,7 +48,10 @@ def evaluate(
     """Measure counting and localization errors on labelled images."""
     from crowdzoo.training import evaluation
     from crowdzoo.training.labels.dataset import find_dataset
+    from crowdzoo.training.labels.masking import masked, read_masks
 
+    if record and zones:
+        raise CrowdzooError("--record takes no --zones: the card's figures must be for whole images")
     if record:
         require("export", "torch", "onnx")
         bundled = [entry.name for entry in list_models() if entry.status == "bundled"]
@@ -53,8 +59,10 @@ def evaluate(
             raise CrowdzooError("--record needs a --model of your own, as a folder, at the model's own scale")
     dataset = find_dataset(data, nobody=no_people)
     chosen, samples = evaluation.evaluation_split(dataset, split)
+    samples = masked(samples, read_masks(zones, dataset.samples))
     counter = load(model, backend=backend, device=device, precision=precision)
     which = f"{chosen} images" if dataset.has_splits else "images"
+    which += f", {sum(bool(sample.masks) for sample in samples)} of them with masks" if zones else ""
     say("\n".join([*dataset.describe(), f"Scoring {counter!r} on {len(samples)} {which}."]))
     scored = evaluation.evaluate(counter, samples, scale=scale, progress=True)
     if as_json:

@@ -20,6 +20,9 @@ def train(
     no_people: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Images with nobody in them.")
     ] = None,
+    zones: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Learn nothing from this zone file's masks.")
+    ] = None,
     start_from: Annotated[str | None, typer.Option("--from", metavar="M", help="Adapt this model.")] = None,
     minutes: Annotated[float | None, typer.Option(metavar="N", help="Fit the run into this time.")] = None,
     resume: Annotated[bool, options.flag("--resume", "Go on from the last checkpoint.")] = False,
@@ -60,5 +63,6 @@ def train(
         device=device,
         push=push,
         public=public,
+        zones=zones,
     )
     run.train(options_given, say)

@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.inputs.picture import Picture
+from crowdzoo.results.shapes import Zone, painted
 from crowdzoo.training.labels.marks import Points
 from crowdzoo.training.labels.splits import Split
+
+_PAINT = (124, 116, 104)  # ImageNet's mean, which a network's normalisation makes zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,10 @@ class Sample:
     """Shrunk further, its labelled heads would vanish."""
     training_only: bool = False
     """Labelled well enough to learn from, but not to be scored against."""
+    masks: tuple[Zone, ...] = ()
+    """Its labels in these have been taken out."""
+    hides_masks: bool = False
+    """Whether it opens with them painted over."""
 
     @property
     def heads(self) -> Points:
@@ -60,7 +67,12 @@ class Sample:
 
     def open(self) -> Picture:
         content = self.read() if self._archive else self.image
-        return Picture(content, apply_exif=self.apply_exif, source=str(self.image))
+        picture = Picture(content, apply_exif=self.apply_exif, source=str(self.image))
+        if not (self.hides_masks and self.masks):
+            return picture
+        pixels, (width, height) = picture.pixels().copy(), (picture.width, picture.height)
+        pixels[painted(self.masks, width, height, (1 / width, 1 / height))] = _PAINT
+        return Picture(pixels, source=picture.source)
 
     def read(self) -> bytes:
         try:

@@ -1,4 +1,4 @@
-"""Points, heat maps, zones and the count, drawn in place on an RGB image."""
+"""Points, heat maps, zones, lines and the count, drawn in place on an RGB image."""
 
 import functools
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 _DOT = (255, 45, 85)
 _DARK = (18, 18, 24, 205)
 _ZONE, _ALERT = (2, 132, 199), (234, 88, 12)
+_MASK, _LINE = (63, 63, 70), (124, 58, 237)
 _HEAT_STOPS = {
     0.0: (40, 20, 140, 0),
     0.12: (70, 30, 170, 120),
@@ -82,13 +83,45 @@ def draw_label(canvas: Image.Image, text: str) -> None:
 
 
 def draw_zone(canvas: Image.Image, shares: Sequence[tuple[float, float]], text: str, alert: bool) -> None:
-    corners = [(x * canvas.width, y * canvas.height) for x, y in shares]
-    size, colour = max(10, round(0.7 * _text_size(canvas))), _ALERT if alert else _ZONE
+    _draw_outline(canvas, shares, text, _ALERT if alert else _ZONE)
+
+
+def draw_mask(canvas: Image.Image, shares: Sequence[tuple[float, float]], name: str) -> None:
+    ImageDraw.Draw(canvas, "RGBA").polygon(_in_pixels(canvas, shares), (*_MASK, 150))
+    _draw_outline(canvas, shares, f"{name}: masked", _MASK)
+
+
+def draw_line(canvas: Image.Image, ends: Sequence[tuple[float, float]], text: str) -> None:
+    """With an arrow that points the way in."""
+    start, end = (complex(*corner) for corner in _in_pixels(canvas, ends))
+    size = _outline_text_size(canvas)
+    middle, along = (start + end) / 2, size * (end - start) / abs(end - start)
+    # As (along the line, towards its right), which on a screen is times i.
+    arrow = (0.16, 0.16 + 1.1j, 0.55 + 1.1j, 2j, -0.55 + 1.1j, -0.16 + 1.1j, -0.16)
+    corners = [middle + along * corner for corner in arrow]
+    ImageDraw.Draw(canvas).polygon([(corner.real, corner.imag) for corner in corners], _LINE, "white")
+    _draw_outline(canvas, ends, text, _LINE)
+    tip, label = middle + 2.9j * along, _label("in", size, (*_LINE, 230))
+    _stamp(canvas, label, tip.real, tip.imag)
+
+
+def _draw_outline(
+    canvas: Image.Image, shares: Sequence[tuple[float, float]], text: str, colour: tuple[int, int, int]
+) -> None:
+    corners, size = _in_pixels(canvas, shares), _outline_text_size(canvas)
     ImageDraw.Draw(canvas).line([*corners, *corners[:2]], colour, max(2, size // 7), joint="curve")
     label = _label(" ".join(text.split())[-40:], size, (*colour, 230))
     x, y = max(corners, key=lambda corner: (corner[1], -corner[0]))
     place = np.clip((x, y - label.height), 0, np.maximum(0, np.subtract(canvas.size, label.size)))
     canvas.paste(label, (int(place[0]), int(place[1])), label)
+
+
+def _in_pixels(canvas: Image.Image, shares: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    return [(x * canvas.width, y * canvas.height) for x, y in shares]
+
+
+def _outline_text_size(canvas: Image.Image) -> int:
+    return max(10, round(0.7 * _text_size(canvas)))
 
 
 def draw_corners(canvas: Image.Image, shares: Sequence[tuple[float, float]]) -> None:

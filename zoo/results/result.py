@@ -1,7 +1,8 @@
 """What a model found in one picture, or why a camera gave none."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
@@ -16,8 +17,9 @@ from crowdzoo.inputs.picture import Picture
 from crowdzoo.inputs.video.gaps import Gap
 from crowdzoo.models.calibration import Calibration
 from crowdzoo.models.config import STRIDE
+from crowdzoo.results.counts import Alert, LineCount, ZoneCount, zone_fields
 from crowdzoo.results.ranges import Quality, clues, count_range, why_wide
-from crowdzoo.results.zones import Zone
+from crowdzoo.results.shapes import Zone, is_masked, painted
 
 DrawStyle = Literal["points", "heatmap"]
 
@@ -25,43 +27,17 @@ _UNSIZED_HEAD = 24  # pixels, at most
 
 
 @dataclass(frozen=True)
-class ZoneCount:
-    zone: Zone
-    count: int | None
-    """None in an outage."""
-    smoothed_count: float | None
-    alert: bool
-    """Whether its alert stands raised."""
-    range: tuple[int, int] | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        row: dict[str, Any] = {"count": self.count, "range": self.range and list(self.range)}
-        if self.smoothed_count is not None:
-            row["smoothed_count"] = self.smoothed_count
-        if self.zone.area:
-            row["per_square_metre"] = None if self.count is None else round(self.count / self.zone.area, 3)
-        return row | ({} if self.zone.limit is None else {"alert": self.alert})
-
-
-@dataclass(frozen=True)
-class Alert:
-    zone: str
-    event: Literal["raised", "cleared"]
-    count: int
-    limit: int
-
-
-@dataclass(frozen=True)
 class Outage(Gap):
     """A camera, or a frame of a recording, has no picture to count. That is not a count of zero."""
 
     zones: tuple[ZoneCount, ...] | None = None
+    lines: tuple[LineCount, ...] | None = None
     count = None
 
     def to_dict(self) -> dict[str, Any]:
         unknown = dict.fromkeys(("width", "height", "count", "range", "points", "smoothed_count"))
         row = {"source": self.source, "status": self.status, "reason": self.reason, "frame": self.frame}
-        return row | unknown | _timing(self.time, self.clock) | _zone_fields(self.zones, ())
+        return row | unknown | _timing(self.time, self.clock) | zone_fields(self.zones, (), self.lines)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,6 +59,9 @@ class Result:
     model: str = ""
     quality: Quality | None = None
     calibration: Calibration | None = None
+    lines: tuple[LineCount, ...] | None = None
+    masks: tuple[Zone, ...] = ()
+    """Their heads have been taken out."""
 
     def __post_init__(self) -> None:
         if self.points.shape != (len(self.scores), 2):
@@ -151,6 +130,34 @@ class Result:
         np.add.at(density, (cells[:, 1], cells[:, 0]), 1)
         return density
 
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """The points as shares of the width and height, as zones are."""
+        return self.points.astype(np.float64) / (self.width, self.height)
+
+    def masked(self, masks: Sequence[Zone]) -> "Result":
+        """As if nobody were in these."""
+        if not (masks := [mask for mask in masks if mask not in self.masks]):
+            return self
+        kept, density = ~is_masked(self.shares, masks), self.network_density
+        unweighed = replace(
+            self,
+            points=self.points[kept],
+            scores=self.scores[kept],
+            sizes=None if self.sizes is None else self.sizes[kept],
+            network_density=None,
+            masks=(*self.masks, *masks),
+        )
+        if density is None:
+            return unweighed
+        width, height = self.picture.size_at(self.scale)
+        rows, columns = density.shape
+        density = density * ~painted(masks, columns, rows, (STRIDE / width, STRIDE / height))
+        if not (rest := density.sum()):
+            return unweighed
+        # A head at a mask's edge is wholly in or out, though its density lies on both sides.
+        return replace(unweighed, network_density=density * np.float32(unweighed.count / rest))
+
     def gaps(self) -> NDArray[np.float64]:
         """Each head's mean distance to its three nearest neighbours, in pixels. Infinite if it has fewer."""
         from scipy.spatial import KDTree
@@ -170,6 +177,11 @@ class Result:
             drawing.draw_heatmap(canvas, self.points)
         else:
             raise CrowdzooError(f"Unknown style {style!r}. Choose points or heatmap")
+        for mask in self.masks:
+            drawing.draw_mask(canvas, mask.polygon, mask.name)
+        for gate in self.lines or ():
+            totals = "" if gate.entered is None else f": {gate.entered:,} in, {gate.exited:,} out"
+            drawing.draw_line(canvas, gate.line.polygon, gate.line.name + totals)
         for own in self.zones or ():
             drawing.draw_zone(canvas, own.zone.polygon, f"{own.zone.name}: {own.count}", own.alert)
         likely = ", likely {:,} to {:,}".format(*self.range) if self.range else ""
@@ -211,7 +223,7 @@ class Result:
             row |= {"frame": self.frame, "smoothed_count": self.smoothed_count} | _timing(
                 self.time, self.picture.clock
             )
-        return row | _zone_fields(self.zones, self.alerts)
+        return row | zone_fields(self.zones, self.alerts, self.lines)
 
     def _clues(self, heads: NDArray[np.bool_] | slice) -> dict[str, float]:
         if self.calibration is None or self.quality is None:
@@ -227,9 +239,3 @@ class Result:
 
 def _timing(time: float, clock: datetime | None) -> dict[str, Any]:
     return {"time": round(time, 4)} | ({"clock": clock.isoformat(timespec="milliseconds")} if clock else {})
-
-
-def _zone_fields(zones: tuple[ZoneCount, ...] | None, alerts: tuple[Alert, ...]) -> dict[str, Any]:
-    if zones is None:
-        return {}
-    return {"zones": {own.zone.name: own.to_dict() for own in zones}, "alerts": list(map(asdict, alerts))}

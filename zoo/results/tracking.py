@@ -1,74 +1,49 @@
-"""What builds up over a source's frames: smoothed counts, and alerts that do not flap."""
+"""What builds up over a source's frames: smoothed counts, alerts, and the totals of lines."""
 
-import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from crowdzoo.inputs.video.blank import shows_nothing
 from crowdzoo.inputs.video.gaps import Gap
-from crowdzoo.results.result import Alert, Outage, Result, ZoneCount
-from crowdzoo.results.zones import Zone, refuse_unmatched, zones_for
-
-_SMOOTHING_SECONDS = 1.0
-_RAISE_SECONDS = 1.0
-_CLEAR_SECONDS = 3.0
-_CLEAR_SHARE = 0.9  # of the limit
-_BRIDGED_SECONDS = 0.5  # the most that an outage counts for, between two frames that agree
-
-
-@dataclass
-class _Level:
-    """One count over time."""
-
-    raised: bool = False
-    smoothed: float = 0.0
-    time: float | None = None
-    crossed_at: float | None = None
-    unseen: float = 0.0
-    """Seconds since `crossed_at` that outages took."""
-    interrupted: bool = False
-
-    def follow(self, count: int, time: float) -> float:
-        gap = math.inf if self.time is None else max(0, time - self.time)
-        kept = 0 if self.interrupted and gap > _SMOOTHING_SECONDS else math.exp(-gap / _SMOOTHING_SECONDS)
-        self.unseen += max(0, gap - _BRIDGED_SECONDS) if self.interrupted else 0
-        self.smoothed, self.time, self.interrupted = kept * self.smoothed + (1 - kept) * count, time, False
-        return round(self.smoothed, 2)
-
-    def flips(self, count: int, limit: int, time: float, alive: float) -> bool:
-        """Raise or clear the alert if that is due, and say whether it was."""
-        people = round(self.smoothed)
-        if not (people <= _CLEAR_SHARE * limit if self.raised else people > limit):
-            self.crossed_at = None
-            return False
-        if self.crossed_at is None:
-            self.crossed_at, self.unseen = time, 0
-        if time - self.crossed_at - self.unseen < (_CLEAR_SECONDS if self.raised else _RAISE_SECONDS):
-            return False
-        # A "no signal" card counts as nobody until it proves frozen, or until the crowd is back.
-        if self.raised and (alive <= self.crossed_at or count > limit):
-            return False
-        self.raised, self.crossed_at = not self.raised, None
-        return True
+from crowdzoo.results.counts import Alert, LineCount, ZoneCount
+from crowdzoo.results.crowding import peak_density
+from crowdzoo.results.gates import Gates
+from crowdzoo.results.levels import Level, Watch
+from crowdzoo.results.result import Outage, Result
+from crowdzoo.results.shapes import Line, Zone
+from crowdzoo.results.zones import refuse_unmatched, zones_for
 
 
 @dataclass
 class _Scene:
-    zones: list[Zone]
-    levels: dict[str | None, _Level]
-    """By zone name; None is the whole picture."""
+    watches: list[Watch]
+    masks: list[Zone]
+    gates: Gates
+    overall: Level = field(default_factory=Level)
+    interrupted: bool = False
 
     def interrupt(self) -> None:
-        for level in self.levels.values():
-            level.interrupted = True
+        self.interrupted = True
+        self.gates.drop_tracks()
+
+    def count(self, watch: Watch, result: Result) -> tuple[ZoneCount, Alert | None]:
+        zone, time = watch.zone, result.time
+        inside = zone.contains(result.shares)
+        count, smoothed = int(inside.sum()), None
+        peak = None if zone.density_limit is None else peak_density(zone, result)
+        if time is None:
+            alert = watch.judge_photo(count, peak or 0)
+        else:
+            alive = getattr(result.picture, "alive", time)
+            alert = watch.follow(count, peak or 0, time, alive, self.interrupted)
+            smoothed = round(watch.people.smoothed, 2)
+        return ZoneCount(zone, count, smoothed, watch.raised, result.range_of(inside), peak), alert
 
 
 class Tracker:
-    """Adds zones, smoothed counts and alerts to results. A photo stands alone: over its limit is an alert."""
+    """Applies masks, and adds zones, lines, smoothed counts and alerts. A photo stands alone."""
 
     def __init__(self, zones: Sequence[Zone] = (), standing: Container[tuple[str, str]] = ()) -> None:
         """`standing` has the (camera, zone) of each alert that an earlier run left raised."""
@@ -93,48 +68,50 @@ class Tracker:
         if not result.feed and not self._zones:
             return result
         scene, time = self._scene(result), result.time
-        shares = result.points.astype(np.float64) / (result.width, result.height)
-        counts, alerts = [], []
-        for zone in scene.zones:
-            inside = zone.contains(shares)
-            count, level = int(inside.sum()), scene.levels[zone.name]
-            smoothed = None if time is None else level.follow(count, time)
-            if zone.limit is not None:
-                if time is None:  # a photo
-                    changed = level.raised = count > zone.limit
-                else:
-                    changed = level.flips(count, zone.limit, time, getattr(result.picture, "alive", time))
-                if changed:
-                    people = count if smoothed is None else round(smoothed)
-                    alerts.append(
-                        Alert(zone.name, "raised" if level.raised else "cleared", people, zone.limit)
-                    )
-            counts.append(ZoneCount(zone, count, smoothed, level.raised, result.range_of(inside)))
-        overall = None if time is None else scene.levels[None].follow(result.count, time)
+        result = result.masked(scene.masks)
+        counted = [scene.count(watch, result) for watch in scene.watches]
+        overall = None if time is None else scene.overall.follow(result.count, time, scene.interrupted)
+        scene.interrupted = False
         return replace(
-            result, smoothed_count=overall, zones=tuple(counts) if self._zones else None, alerts=tuple(alerts)
+            result,
+            smoothed_count=overall,
+            zones=tuple(count for count, _ in counted) if self._zones else None,
+            alerts=tuple(alert for _, alert in counted if alert),
+            lines=self._if_any_lines(scene.gates.follow(result)),
         )
 
     def interrupt(self, gap: Gap) -> Outage:
-        """It raises and clears nothing, and the frames after it go on from those before it."""
+        """It raises and clears nothing, and smoothing goes on after it. Nobody is followed across it."""
         scene = self._scene(gap)
         scene.interrupt()
-        counts = (ZoneCount(zone, None, None, scene.levels[zone.name].raised) for zone in scene.zones)
-        return replace(Outage(**vars(gap)), zones=tuple(counts) if self._zones else None)
+        counts = (ZoneCount(watch.zone, None, None, watch.raised) for watch in scene.watches)
+        return replace(
+            Outage(**vars(gap)),
+            zones=tuple(counts) if self._zones else None,
+            lines=self._if_any_lines(scene.gates.totals()),
+        )
 
     def interrupt_all(self) -> None:
         for scene in self._scenes.values():
             scene.interrupt()
+
+    def _if_any_lines(self, counts: tuple[LineCount, ...]) -> tuple[LineCount, ...] | None:
+        return counts if any(isinstance(zone, Line) for zone in self._zones) else None
 
     def _scene(self, item: Result | Gap) -> _Scene:
         if item.feed and item.feed in self._scenes:
             return self._scenes[item.feed]
         zones, is_camera = zones_for(self._zones, item.source), bool(item.feed and item.feed.live)
         self._unused = [zone for zone in self._unused if zone not in zones]
-        scene = _Scene(zones, {None: _Level()})
-        for zone in zones:
-            may_stand = is_camera and zone.limit is not None
-            scene.levels[zone.name] = _Level(raised=may_stand and (item.source, zone.name) in self._standing)
+        scene = _Scene(
+            [
+                Watch(zone, is_camera and zone.has_limit and (item.source, zone.name) in self._standing)
+                for zone in zones
+                if zone.counts_people
+            ],
+            [zone for zone in zones if zone.exclude],
+            Gates([zone for zone in zones if isinstance(zone, Line)]),
+        )
         if item.feed:
             self._scenes[item.feed] = scene
         return scene
