@@ -14,7 +14,7 @@ from crowdzoo import Result, Zone
 from crowdzoo.inputs.addresses import Feed
 from crowdzoo.inputs.picture import Picture
 from crowdzoo.results.tracking import Tracker
-from crowdzoo.results.zones import read_zones, write_zones
+from crowdzoo.results.zones import Line, read_zones, write_zones, zones_for
 
 LEFT = ((0.0, 0.0), (0.5, 0.0), (0.5, 1.0), (0.0, 1.0))
 
@@ -48,8 +48,11 @@ def test_a_photos_zones(cli, photo, name):
     done = cli("predict", photo, "--model", name, "--zones", save({"zones": zones}), *outputs)
     (line,) = done.lines
     count = sum(x < 240 for x, _ in line["points"])
+    likely = line["zones"]["=left"]["range"]
+    assert likely is None if line["range"] is None else likely[0] <= count <= likely[1]
     assert (
-        line["zones"] == {"=left": {"count": count, "per_square_metre": count / 4, "alert": True}}
+        line["zones"]
+        == {"=left": {"count": count, "range": likely, "per_square_metre": count / 4, "alert": True}}
         and count > 5
     )
     assert line["alerts"] == [{"zone": "=left", "event": "raised", "count": count, "limit": 2}]
@@ -121,6 +124,75 @@ def test_a_mistyped_description_is_refused(cli, description):
 def test_a_zone_file_that_cannot_be_read_is_a_plain_error(model, photo, name):
     with pytest.raises(crowdzoo.CrowdzooError, match=f"Cannot read the zone file .*{name.strip('.')}"):
         model.predict(photo, zones=photo.parent / name)
+
+
+def test_every_way_to_write_masks_and_lines_gives_the_same_ones(cli):
+    wanted = [
+        Zone("hall", LEFT, area=20, density_limit=3.5),
+        Zone("poster", LEFT, exclude=True),
+        Line("gate", LEFT[::2], "0"),
+    ]
+    box = [[0, 0], [320, 360]]
+    polygon = [[0, 0], [320, 0], [320, 360], [0, 360]]
+    document = {
+        "size": [640, 360],
+        "zones": [
+            {"name": "hall", "polygon": polygon, "area": 20, "density_limit": 3.5},
+            {"name": "poster", "polygon": polygon, "exclude": True},
+        ],
+        "lines": [{"name": "gate", "from": box[0], "to": box[1], "source": 0}],
+    }
+    shapes = [
+        {"label": label, "shape_type": kind, "points": box, "description": description}
+        for label, kind, description in [
+            ("hall", "rectangle", "area=20 density_limit=3.5"),
+            ("poster", "rectangle", "exclude=True"),
+            ("gate", "line", "gate=true source=0"),
+            ("a ruler, as older files may have", "line", "length=2"),
+        ]
+    ]
+    assert read_zones(save(document)) == wanted
+    assert read_zones(save({"shapes": shapes, "imageWidth": 640, "imageHeight": 360})) == wanted
+    assert read_zones(save(json.loads(write_zones(wanted)))) == wanted
+
+
+def test_a_file_as_the_first_release_wrote_it_opens_and_is_written_alike(cli):
+    zone = {
+        "name": "a",
+        "polygon": [[0.0, 0.0], [0.5, 0.0], [0.5, 1.0]],
+        "source": "*",
+        "area": 2.0,
+        "limit": 0,
+    }
+    document = {"format_version": 1, "zones": [zone]}
+    assert json.loads(write_zones(read_zones(save(document)))) == document
+
+
+GATE = {"name": "g", "from": [0, 0], "to": [1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"lines": [{"name": "g", "from": [0, 0]}]}, 'needs "from"'),
+        ({"lines": [GATE | {"to": [0, 0]}]}, "two different ends"),
+        ({"lines": [GATE | {"to": [300, 20]}]}, 'pixels within "size"'),
+        ({"lines": [GATE | {"to": [1, "1"]}]}, "two numbers without quotes"),
+        ({"lines": [GATE | {"sorce": "a"}]}, "Did you mean 'source'"),
+        ({"lines": [GATE, GATE]}, "Two lines"),
+        ({"lines": [GATE] * 501}, "500 lines"),
+        ({"lines": []}, "at least one zone or line"),
+        ({"lines": GATE}, "is not a labelme file"),
+        ({"zones": [{"name": "a", "exclude": True}]}, "needs a polygon"),
+        ({"zones": [{"name": "a", "exclude": "false"}]}, "must be bool"),
+        ({"zones": [{"name": "a", "polygon": LEFT, "exclude": True, "limit": 3}]}, "takes no area or limit"),
+        ({"zones": [{"name": "a", "density_limit": 4}]}, "needs the zone's area"),
+        ({"zones": [{"name": "a", "area": 9, "density_limit": 0}]}, "positive number of people"),
+    ],
+)
+def test_bad_masks_lines_and_density_limits_are_refused_by_cause(cli, document, message):
+    with pytest.raises(crowdzoo.CrowdzooError, match=message):
+        zones_for(read_zones(save(document)), "a.jpg")
 
 
 def alerts_for(counts, limit):

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crowdzoo import CrowdzooError, Zone
+from crowdzoo.results.zones import Line
 from crowdzoo.sinks import CsvSink, PrintedSink, csv_line
 from crowdzoo.training.evaluation import Evaluation
 from crowdzoo.training.metrics import ImageScore
@@ -74,7 +75,7 @@ def test_an_address_that_turns_out_to_be_a_camera_gets_a_log(file):
     table.write(camera_row(2))
     CsvSink(file, video=True, zones=[Zone("all")]).write(camera_row(3))
     assert counts(file) == [1, 2, 3]
-    assert [row[-3:] for row in cells(file.read_bytes())[1:3]] == [["", "", "9"], [CLOCK, "", ""]]
+    assert [row[7:10] for row in cells(file.read_bytes())[1:3]] == [["", "", "9"], [CLOCK, "", ""]]
     with pytest.raises(CrowdzooError, match="is a camera's log"):
         CsvSink(file, video=True, zones=[Zone("all")]).write(photo_row(4))
     assert counts(file) == [1, 2, 3]
@@ -98,6 +99,58 @@ def test_a_restart_keeps_every_whole_row(file, earlier):
     CsvSink(file, live=True).write(camera_row(8))
     file.write_bytes(file.read_bytes().removeprefix("\ufeff".encode()))
     assert counts(file) == [7, 8]
+
+
+ZONES = [
+    Zone("hall", area=9, limit=5, density_limit=2),
+    Zone("poster", ((0, 0), (1, 0), (1, 1)), exclude=True),
+    Line("gate", ((0, 0), (1, 1))),
+]
+ZONED_HEADER = HEADER.rstrip() + ",zone hall count,zone hall per_square_metre,zone hall alert"
+
+
+def test_new_columns_come_after_those_of_the_first_release(file):
+    hall = {"count": 9, "range": [7, 12], "per_square_metre": 1, "peak_per_square_metre": 1.5, "alert": True}
+    more = {"model": "m", "range": [6, 11], "zones": {"hall": hall}, "lines": {"gate": {"in": 4, "out": 0}}}
+    CsvSink(file, live=True, zones=ZONES).write(camera_row(9) | more)
+    header, row = file.read_text().splitlines()
+    assert header == ZONED_HEADER + (
+        ",model,low,high,zone hall low,zone hall high,zone hall peak_per_square_metre"
+        ",line gate in,line gate out"
+    )
+    assert row.endswith(",9,1,True,m,6,11,7,12,1.5,4,0")
+
+
+@pytest.mark.parametrize("header", [ZONED_HEADER + "\r\n", ""])
+def test_an_earlier_releases_log_gains_the_new_columns_and_loses_nothing(file, header):
+    whole = OLD_ROW.replace("gate", '"a, ""b"""').rstrip().encode() + b",7,0.8,True"
+    odd = b'"cut by a cra\xe9\r\n'
+    file.write_bytes(header.encode() + whole + b"\r\n" + odd + whole + b"\n")
+    file.chmod(0o640)
+    mode = file.stat().st_mode
+    for count in (8, 9):
+        CsvSink(file, live=True, zones=ZONES).write(camera_row(count))
+    first, *rows = file.read_bytes().splitlines(keepends=True)
+    padded = whole + b"," * 8 + b"\r\n"
+    assert first.endswith(b"line gate out\r\n") and rows[:3] == [padded, odd, padded]
+    assert [row[3] for row in cells(b"".join(rows[3:]))] == ["8", "9"] and file.stat().st_mode == mode
+
+
+def test_a_log_that_there_is_no_room_to_widen_waits_untouched(file):
+    file.write_bytes(earlier := (HEADER + OLD_ROW * 20).encode())
+    table = CsvSink(file, live=True)
+    with files_limited_to(len(earlier)):
+        table.write(camera_row(8))
+    assert file.read_bytes() == earlier and list(file.parent.iterdir()) == [file]
+    table.close()
+    assert counts(file) == [7] * 20 + [8]
+
+
+def test_a_table_of_any_release_is_replaced(file):
+    file.write_text("source,width,height,count,zone left count\na.jpg,4,3,7,2\n")
+    for count, zones in enumerate([ZONES, []]):
+        CsvSink(file, zones=zones).write(photo_row(count))
+        assert counts(file) == [count]
 
 
 @pytest.mark.parametrize("live", [False, True])
@@ -143,7 +196,7 @@ def test_a_log_on_a_full_disk_stays_whole_and_catches_up(file, caplog, room):
 
 
 def test_rows_that_were_lost_are_counted_in_an_error(file, monkeypatch):
-    monkeypatch.setattr("crowdzoo.sinks.backlog._MOST_BYTES", 3 * len(OLD_ROW))
+    monkeypatch.setattr("crowdzoo.sinks.backlog._MOST_BYTES", 3 * len(OLD_ROW + ",,,"))
     table = CsvSink(file, live=True)
     with files_limited_to(0):
         for count in range(5):

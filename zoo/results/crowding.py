@@ -12,7 +12,7 @@ PATCH = 6.25
 """Square metres: large enough that one head more or less changes little."""
 
 _CELLS_ACROSS_PATCH, _MOST_CELLS = 9, 300
-_LEAST_FLOOR = 1 / 3  # of a patch: a zone's thin tip is no place to measure
+_LEAST_FLOOR = 1 / 3  # of a patch
 _FEWEST_SIZES = 8
 _TELLING_SPREAD = 0.03  # of the picture's height: heads in one row say nothing about perspective
 _LEAST_SIZE = 0.25  # of the mean head, at a zone's far end
@@ -34,13 +34,14 @@ def _densest(zone: Zone, heads: NDArray[np.float64], result: Result) -> float:
     ground = _from_above(np.vstack([corners, heads]), corners, result)
     ground -= ground[: len(corners)].min(axis=0)
     extent = ground[: len(corners)].max(axis=0)
-    outline, heads = Zone("floor", tuple(ground[: len(corners)] / extent)), ground[len(corners) :] / extent
+    outline = Zone("floor", tuple(map(tuple, ground[: len(corners)] / extent)))
+    heads = ground[len(corners) :] / extent
     filled = max(outline.contains(_centres(np.array([64, 64]))).mean(), 1 / 64**2)
     sides = extent * math.sqrt(zone.area / (filled * extent.prod()))  # metres
     cells = np.ceil(sides * _CELLS_ACROSS_PATCH / math.sqrt(PATCH)).clip(1, _MOST_CELLS).astype(int)
     window = np.round(math.sqrt(PATCH) * cells / sides).clip(1, 2 * cells).astype(int)
     floor = outline.contains(_centres(cells)).reshape(cells) * (sides / cells).prod()
-    people = np.histogram2d(*heads.clip(0, 1).T, cells, [(0, 1), (0, 1)])[0]
+    people = np.histogramdd(heads.clip(0, 1), cells.tolist(), [(0, 1), (0, 1)])[0]
     people, floor = (uniform_filter(one, window, mode="constant") * window.prod() for one in (people, floor))
     # Only patches that lie about as fully in the zone as any does. Slivers at its edge would be noisy.
     return float((people / np.maximum(floor, max(_LEAST_FLOOR * PATCH, 0.9 * floor.max()))).max())

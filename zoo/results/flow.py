@@ -92,7 +92,7 @@ def _spectrum(picture: Pixels, centre: complex) -> NDArray[np.complex64]:
     )
     patch = picture[rows[:, None], columns, 1].astype(np.float32)
     spectrum = np.fft.rfft2((patch - patch.mean()) * _filters()[0])
-    return spectrum / (np.abs(spectrum) + 1e-3)
+    return (spectrum / (np.abs(spectrum) + 1e-3)).astype(np.complex64)
 
 
 def _shift(before: NDArray[np.complex64], after: NDArray[np.complex64]) -> complex | None:

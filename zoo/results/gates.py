@@ -74,7 +74,7 @@ class Gates:
         ]
 
     def _count_tracked(self, kept: NDArray[np.bool_], ends: Places) -> None:
-        """A track changes sides once it is clear of the dead band. That counts if it went between the ends."""
+        """A track changes sides once clear of the dead band. That counts if it went between the ends."""
         tracks, (start, end) = self._tracks.table[:, None], ends.T
         places = (tracks["place"] - start) / (end - start)
         new = np.zeros(places[kept.sum() :].shape, _PASSAGE)
@@ -101,8 +101,8 @@ class Gates:
         if len(self._steps) == _RATE_FRAMES and round(rate, 1) < LEAST_RATE and not self._has_warned:
             self._has_warned = True
             logging.getLogger(__name__).warning(
-                "%s is counted %.2g times a second, so its lines will miss people. They need %g, and are best "
-                "at %g. Count more of its frames, or use a faster model or device.",
+                "%s is counted %.2g times a second, so its lines will miss people. They need %g, and "
+                "are best at %g. Count more of its frames, or use a faster model or device.",
                 source,
                 rate,
                 LEAST_RATE,

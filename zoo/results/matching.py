@@ -55,6 +55,6 @@ def shared_shifts(
     if not (is_clear := votes.max(axis=1) >= _MAJORITY).any():
         return unknown
     winners = shifts[np.arange(len(polls)), votes.argmax(axis=1)][is_clear]
-    distances, poll = (found[:, 0] for found in nearest(polls[is_clear], wanted, 1))
+    distances, poll = nearest(polls[is_clear], wanted, 1)
     reach = 2 * np.abs(voters[:, -1] - polls)[is_clear]
-    return np.where(distances <= reach[poll], winners[poll], unknown)
+    return np.where(distances <= reach[poll], winners[poll], np.nan)[:, 0]
