@@ -77,11 +77,12 @@ def walkers(model, clip, tracks, lines=LINES):
         pairs = [pair for line in lines for pair in zip(truth[line], found[line], strict=True)]
         missed, extra = np.sum([mistakes(*pair) for pair in pairs], axis=0)
         cells = ["{} in, {} out".format(*map(len, found[line])) for line in lines]
-        table.append(
-            [f"{results[0].feed.rate / every:.2g}", *cells, missed, extra, f"{(missed + extra) / total:.1%}"]
-        )
-    table.append(["Labels", *("{} in, {} out".format(*map(len, truth[line])) for line in lines), "", "", ""])
-    print(markdown_table(["A second", *(line.name for line in lines), "Missed", "Extra", "Wrong"], table))
+        off = sum(abs(len(labelled) - len(counted)) for labelled, counted in pairs)
+        errors = [f"{off / total:.1%}", missed, extra, f"{(missed + extra) / total:.1%}"]
+        table.append([f"{results[0].feed.rate / every:.2g}", *cells, *errors])
+    table.append(["Labels", *("{} in, {} out".format(*map(len, truth[line])) for line in lines), *[""] * 4])
+    errors = ["Totals off by", "Missed", "Extra", "Wrong, one by one"]
+    print(markdown_table(["A second", *(line.name for line in lines), *errors], table))
 
 
 def slide(model, data, photos):

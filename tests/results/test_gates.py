@@ -1,5 +1,6 @@
 import csv
 import json
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter, shift
 from scipy.optimize import linear_sum_assignment
-from videos import write_video
+from videos import until, write_video
 from walks import HEIGHT, WIDTH, crossings, result_of, seen, walk
 
 import crowdzoo
@@ -137,13 +138,27 @@ def test_a_low_rate_is_warned_of_once(caplog, rate, warnings):
     ] * warnings
 
 
-@given(st.integers(0, 10**6), st.integers(1, 12), st.integers(1, 12))
-def test_matching_gains_as_much_as_the_dense_solver(seed, tracks, heads):
-    gains = np.random.default_rng(seed).normal(0, 3, (tracks, heads))
-    rows, taken = assign(np.tile(np.arange(heads), (tracks, 1)), gains)
+@pytest.mark.parametrize("tracks", [1, 2, 12, 300, 1500])
+@pytest.mark.parametrize("mean", [-30, -2, 2])
+def test_matching_gains_as_much_as_the_dense_solver(tracks, mean):
+    rng, gains = np.random.default_rng(tracks), np.zeros((tracks, tracks + 3))
+    candidates = rng.permutation(tracks)[:, None] + np.arange(4)
+    np.put_along_axis(gains, candidates, own := rng.normal(mean, 3, candidates.shape), axis=1)
+    rows, taken = assign(candidates, own)
     best = gains.clip(0)[linear_sum_assignment(gains.clip(0), maximize=True)].sum()
     assert len(set(taken)) == len(set(rows)) == len(rows)
     assert gains[rows, taken].sum() == pytest.approx(best, abs=0.02)
+
+
+def test_a_camera_reports_its_lines_through_an_outage(camera):
+    zones = [UPWARDS, crowdzoo.Zone("poster", ((0, 0), (0.5, 0), (0.5, 1), (0, 1)), exclude=True)]
+    model = crowdzoo.load("consistent-point-nano")
+    with closing(model.stream([crowdzoo.Camera(camera.url + "/live")], zones=zones)) as items:
+        counted = until(items, lambda item: item.count)[-1]
+        camera.picture = lambda: None
+        outage = until(items, lambda item: item.count is None)[-1]
+    assert (counted.shares[:, 0] >= 0.5).all()
+    assert counted.to_dict()["lines"] == outage.to_dict()["lines"] == {"gate": {"in": 0, "out": 0}}
 
 
 def test_a_drawn_crowd_slid_across_a_line_in_a_file_and_a_session(cli):

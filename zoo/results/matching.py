@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Places = NDArray[np.complex128]
 
 _STEPS = 1000  # of a gain: whole numbers, since the solver can circle on rounding errors
+_SOLVED_AT_ONCE = 500
 _VOTERS, _SHIFTS = 16, 20
 _MOST_POLLS = 64
 _TOLERANCE = 0.15  # of the gap between heads
@@ -27,14 +28,37 @@ def assign(
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The rows, and a candidate of each, with the largest total gain. No candidate is taken twice."""
     from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    rows, places = np.nonzero(gains > 0)
+    columns, weights = candidates[rows, places], np.ceil(_STEPS * gains[rows, places])
+    if len(gains) <= _SOLVED_AT_ONCE or not len(rows):
+        return _solve(rows, columns, weights)
+    # The solver's time grows with the square of its task, so groups that share no head are solved apart.
+    nodes = len(gains) + columns.max() + 1
+    links = csr_array((weights, (rows, len(gains) + columns)), (nodes, nodes))
+    groups = connected_components(links, directed=False)[1][: len(gains)]
+    batches = (np.cumsum(np.bincount(groups)) // _SOLVED_AT_ONCE)[groups[rows]]
+    parts = [
+        _solve(*(one[batches == batch] for one in (rows, columns, weights))) for batch in np.unique(batches)
+    ]
+    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+
+def _solve(
+    rows: np.ndarray, columns: np.ndarray, weights: np.ndarray
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    from scipy.sparse import csr_array
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-    rows, columns = np.nonzero(gains > 0)
-    each, unmatched = np.arange(len(gains)), candidates.max() + 1  # every row has a way out of its own
-    weights = np.concatenate([np.ceil(_STEPS * gains[rows, columns]) + 1, np.ones(len(each))])
-    edges = np.concatenate([rows, each]), np.concatenate([candidates[rows, columns], unmatched + each])
-    rows, taken = min_weight_full_bipartite_matching(csr_array((weights, edges)), maximize=True)
-    return rows[taken < unmatched], taken[taken < unmatched]
+    if not len(rows):
+        return rows, columns
+    (tracks, rows), (heads, columns) = (np.unique(one, return_inverse=True) for one in (rows, columns))
+    each = np.arange(len(tracks))  # every row has a way out of its own
+    edges = np.concatenate([rows, each]), np.concatenate([columns, len(heads) + each])
+    graph = csr_array((np.concatenate([weights + 1, np.ones(len(each))]), edges))
+    rows, taken = min_weight_full_bipartite_matching(graph, maximize=True)
+    return tracks[rows[taken < len(heads)]], heads[taken[taken < len(heads)]]
 
 
 def shared_shifts(
