@@ -16,28 +16,42 @@ from starlette.requests import ClientDisconnect
 
 from crowdzoo import CrowdzooError, ImageError
 from crowdzoo.errors import TooLargeError
+from crowdzoo.results.zones import refuse_unmatched, zones_for
 from crowdzoo.serve.web.metrics import Metrics
+from crowdzoo.serve.web.schema import Prediction, Problem
 from crowdzoo.serve.web.service import Service, open_upload
+from crowdzoo.serve.web.zone_files import zones_in
 
 _UPLOAD_SECONDS = 60
 _MOST_FIELDS = 4  # read only to say what is wrong with them
-_FILE_ONLY = "The form takes one file, as in curl -F file=@photo.jpg. Options go in the address: ?model=NAME"
+_FILE_ONLY = (
+    "The form takes one file and its zones, as in curl -F file=@photo.jpg -F zones=@zones.json. "
+    "Options go in the address: ?model=NAME"
+)
+_ZONES = "A zone file, used in place of the server's."
 _FILE = {"type": "string", "format": "binary"}
 _BODY = {
     "required": True,
     "content": {
         "image/*": {"schema": _FILE},
-        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
+        "multipart/form-data": {
+            "schema": {
+                "type": "object",
+                "required": ["file"],
+                "properties": {"file": _FILE, "zones": _FILE | {"description": _ZONES}},
+            }
+        },
     },
 }
-_ANSWERS: dict[int | str, dict[str, Any]] = {
-    200: {
-        "description": "A line of `crowdzoo predict --json`: source, width, height, scale, count and points."
-    },
-    400: {"description": "Not an image, a damaged one, or a model that is not offered."},
-    413: {"description": "Too many bytes or pixels."},
-    422: {"description": "An unknown option, or a value that it cannot take."},
-    503: {"description": "Busy. Try again after Retry-After seconds."},
+_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Problem, "description": description}
+    for status, description in {
+        400: "Not an image, a damaged one, or a model that is not offered.",
+        408: "The upload took too long.",
+        413: "Too many bytes or pixels.",
+        422: "An unknown option, a value that it cannot take, or zones that cannot be used.",
+        503: "Busy. Try again after Retry-After seconds.",
+    }.items()
 }
 
 
@@ -46,23 +60,23 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
     backend = service.model(None).backend
     workers = ThreadPoolExecutor(backend.lanes + 1, "crowdzoo-api")  # one decodes while another counts
 
-    def count(content: bytes, name: str, model: str | None, scale: float | None) -> str:
-        result = service.model(model).predict(
-            open_upload(content, name, scale), scale=scale, zones=service.zones or None
-        )
+    def count(content: bytes, name: str, sent: list[bytes], model: str | None, scale: float | None) -> str:
+        zones = _checked_zones(sent, name) if sent else service.zones or None
+        result = service.model(model).predict(open_upload(content, name, scale), scale=scale, zones=zones)
         return json.dumps(result.to_dict())
 
     async def answer(request: Request, model: str | None, scale: float | None) -> Response:
-        if unknown := request.query_params.keys() - {"model", "scale", "token"}:
-            raise HTTPException(422, f"Unknown option {min(unknown)!r}. Known: model, scale")
+        if unknown := request.query_params.keys() - {"model", "scale", "zones", "token"}:
+            raise HTTPException(422, f"Unknown option {min(unknown)!r}. Known: model, scale, zones")
         if metrics.held >= queue:  # before the body is read, so that the queue's length bounds the memory
             raise HTTPException(503, "busy", {"Retry-After": "1"})
         metrics.held += 1
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):
-                content, name = await _read_upload(request)
+                content, name, zones = await _read_upload(request)
+            zones += map(str.encode, request.query_params.getlist("zones"))
             line = await asyncio.get_running_loop().run_in_executor(
-                workers, count, content, name, model, scale
+                workers, count, content, name, zones, model, scale
             )
         except TimeoutError:
             raise HTTPException(408, "The upload took too long") from None
@@ -79,11 +93,14 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
             metrics.held -= 1
         return Response(line, media_type="application/json")
 
-    @app.post("/v1/predict", openapi_extra={"requestBody": _BODY}, responses=_ANSWERS)
+    @app.post(
+        "/v1/predict", openapi_extra={"requestBody": _BODY}, response_model=Prediction, responses=_PROBLEMS
+    )
     async def predict(
         request: Request,
         model: Annotated[str | None, Query(description="One of /v1/models. By default the first.")] = None,
         scale: Annotated[float | None, Query(ge=0.01, le=4)] = None,
+        zones: Annotated[str | None, Query(description=f"{_ZONES} As JSON, or else in the form.")] = None,
     ) -> Response:
         """Count the people in an image, sent as the body or as a form's file."""
         started, status = time.perf_counter(), 500
@@ -132,13 +149,27 @@ def add_api(app: FastAPI, service: Service, queue: int) -> None:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-async def _read_upload(request: Request) -> tuple[bytes, str]:
+async def _read_upload(request: Request) -> tuple[bytes, str, list[bytes]]:
+    """The picture, its name, and the zone files that came with it."""
     if not request.headers.get("content-type", "").startswith("multipart/form-data"):
-        return await request.body(), "upload"
-    async with request.form(max_files=1, max_fields=_MOST_FIELDS) as form:
-        if any(isinstance(value, str) for value in form.values()):
-            raise HTTPException(400, _FILE_ONLY)
-        file = next(iter(form.values()), None)
-        if not isinstance(file, UploadFile):
+        return await request.body(), "upload", []
+    async with request.form(max_files=_MOST_FIELDS, max_fields=_MOST_FIELDS) as form:
+        files = [value for key, value in form.multi_items() if key != "zones"]
+        if not files:
             raise HTTPException(400, "The form has no file")
-        return await file.read(), file.filename or "upload"
+        if len(files) > 1 or not isinstance(file := files[0], UploadFile):
+            raise HTTPException(400, _FILE_ONLY)
+        zones = [one.encode() if isinstance(one, str) else await one.read() for one in form.getlist("zones")]
+        return await file.read(), file.filename or "upload", zones
+
+
+def _checked_zones(sent: list[bytes], source: str) -> list[Any]:
+    if len(sent) > 1:
+        raise HTTPException(422, "zones is given twice")
+    try:
+        zones = zones_in(sent[0])
+        if not zones_for(zones, source):  # a file may hold several cameras' zones, but some must apply
+            refuse_unmatched(zones, [source])
+    except CrowdzooError as error:
+        raise HTTPException(422, str(error)) from None
+    return zones

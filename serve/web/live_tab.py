@@ -1,165 +1,174 @@
 """The visitor's webcam, or a camera that the operator listed."""
 
-import base64
-import io
+import threading
 import time
 from collections import deque
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
 import av
-import gradio as gr
+from pydantic import Base64Bytes, Field
 
-from crowdzoo import Result, Zone
-from crowdzoo.inputs.addresses import Feed
+from crowdzoo import CrowdzooError, Outage, Result, Session
 from crowdzoo.inputs.picture import Picture
+from crowdzoo.inputs.video.frames import LOGIN_REFUSED
 from crowdzoo.inputs.video.health import PictureHealth
 from crowdzoo.results.result import DrawStyle
 from crowdzoo.results.tracking import Tracker
-from crowdzoo.serve.web import widgets
-from crowdzoo.serve.web.service import open_upload
-from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
+from crowdzoo.serve.web import figures
+from crowdzoo.serve.web.calls import Answer, ModelNames, Turns, offered
+from crowdzoo.serve.web.corrections import save_still
+from crowdzoo.serve.web.kept import Kept
+from crowdzoo.serve.web.service import Service, open_upload
+from crowdzoo.serve.web.uploads import KEPT_SECONDS, Files, file_name, link
+from crowdzoo.serve.web.zone_files import Drawn
 from crowdzoo.sinks import csv_line
 
-_WEBCAM = "My webcam"
-_HINT = '<p class="note">Allow the webcam and press Record. Its frames are counted and not stored.</p>'
-_SECONDS_APART = 0.25
-_KEPT_ROWS, _CHARTED_ROWS = 20_000, 240
+_WEBCAM = "webcam"
+_WAITING = "waiting for the camera"
+_KEPT_ROWS = 50_000
+_COLUMNS = ("time", "smoothed_count", "model", "source", "zone", "count", "low", "high", "clock", "status")
+_Visitor = Annotated[str, Field(min_length=16, max_length=64)]
 
 
-@dataclass
 class _Watch:
-    """What one visitor has seen of one source."""
+    """What one visitor has seen. The log goes on from source to source."""
 
-    feed: Feed = field(default_factory=lambda: Feed("webcam", live=True))
-    started: float | None = None
-    zones: list[Zone] = field(default_factory=list)
-    trackers: dict[str, Tracker] = field(default_factory=dict)
-    rows: deque[tuple[float, float | None, str]] = field(default_factory=lambda: deque(maxlen=_KEPT_ROWS))
-    charted: float = 0.0
-    health: PictureHealth | None = None
-    """Made at the first frame, since Gradio cannot copy one for each visitor."""
+    def __init__(self, frozen_after: float) -> None:
+        self.lock, self.health = threading.Lock(), PictureHealth(frozen_after)
+        self.log: deque[bytes] = deque(maxlen=_KEPT_ROWS)
+        self.picture: Picture | None = None
+        self.shown: object = None
+        """What the last answer was made from."""
+        self.sessions: dict[str, Session] = {}
+        self.trackers: dict[str, Tracker] = {}
+        self._setting: object = None
+        self._started = time.monotonic()
 
     def now(self) -> float:
-        self.started = self.started or time.monotonic()
-        return round(time.monotonic() - self.started, 2)
+        return round(time.monotonic() - self._started, 2)
 
-    def fault(self, picture: Picture, frozen_after: float) -> str | None:
-        self.health = self.health or PictureHealth(frozen_after)
-        frame = av.VideoFrame.from_ndarray(picture.pixels(), "rgb24")
-        return self.health.fault(frame, self.now())
+    def set_to(self, *setting: object) -> None:
+        """Smoothing and alerts start again with another source or other zones."""
+        if setting != self._setting:
+            self._setting, self.sessions, self.trackers, self.shown = setting, {}, {}, None
 
-    def track(self, name: str, result: Result, zones: list[Zone]) -> Result:
-        if zones != self.zones:
-            self.zones, self.trackers = zones, {}
-        return self.trackers.setdefault(name, Tracker(zones)).track(result)
-
-    def chart(self) -> Any:
-        """Once a second: drawing it takes a browser longer than a frame lasts."""
-        if time.monotonic() - self.charted < 1:
-            return gr.skip()
-        self.charted = time.monotonic()
-        return widgets.chart_of(list(self.rows)[-_CHARTED_ROWS:])
+    def record(self, source: str, model: str, item: Result | str) -> None:
+        """`item` is a result, or an outage's status."""
+        now, clock = self.now(), datetime.now(UTC).isoformat(timespec="milliseconds")
+        if isinstance(item, str):
+            self.log.append(csv_line((now, None, model, source, None, None, None, None, clock, item)))
+            return
+        parts: list[tuple[str | None, Any]] = [(own.zone.name, own) for own in item.zones or ()]
+        for zone, part in [(None, item), *parts]:
+            counts = (part.count, *(part.range or (None, None)))
+            self.log.append(csv_line((now, part.smoothed_count, model, source, zone, *counts, clock, None)))
 
 
-def build(controls: Controls, folder: Path) -> None:
-    service = controls.service
-    source = gr.Radio(
-        [_WEBCAM, *service.cameras], value=_WEBCAM, label="Source", visible=bool(service.cameras)
-    )
-    counts = gr.HTML(_HINT, padding=False, elem_id="live-counts")
-    with gr.Row():
-        # The columns are shown and hidden: an update would rebuild an image, without the changes below.
-        with gr.Column(min_width=260) as own_camera:
-            webcam: Any = gr.Image(
-                label="Your webcam",
-                sources=["webcam"],
-                streaming=True,
-                webcam_options=gr.WebcamOptions(mirror=False),
-                elem_id="webcam",
-                **FRAME,
-            )
-        with gr.Column(min_width=260):
-            marked = gr.Image(label="Result", elem_id="live-result", **CLICKABLE)
-        with gr.Column(min_width=260, visible=False) as compared_column:
-            other = gr.Image(label="Compared", **CLICKABLE | FRAME)
-    # Frames stay in memory, both ways.
-    webcam.preprocess = lambda payload: payload and base64.b64decode((payload.url or "").partition(",")[2])
-    for image in (marked, other):
-        image.postprocess = _inline  # type: ignore[method-assign, assignment]
-    controls.show_when_comparing(compared_column)
-    sketch, _ = widgets.zone_editor(marked)
-    chart = widgets.count_chart()
-    prepare, table = gr.Button("Save the counts so far"), gr.File(label="Counts", visible=False)
-    watching, timer = gr.State(_Watch()), gr.Timer(2 * _SECONDS_APART, active=False)
+class LiveTab:
+    def __init__(self, service: Service, files: Files) -> None:
+        self._service, self._files, self._turns = service, files, Turns(4)
+        self._watches = Kept[_Watch](32, KEPT_SECONDS, safe_seconds=60)
 
-    def no_count(reason: str, watch: _Watch, model: str) -> Any:
-        watch.rows.append((watch.now(), None, model))
-        for tracker in watch.trackers.values():
-            tracker.interrupt_all()
-        card = widgets.card("No count", reason.capitalize(), alert=True)
-        return widgets.cards_row([card]), None, None, watch.chart()
+    @offered
+    def webcam(
+        self, visitor: _Visitor, jpeg: Base64Bytes, models: ModelNames, style: DrawStyle, zones: Drawn
+    ) -> Answer:
+        watch, results = self._watch(visitor), []
+        with watch.lock, self._turns.take():
+            watch.set_to(None, zones)
+            pixels, now = open_upload(jpeg, _WEBCAM).pixels(), watch.now()
+            # A session tells a blank picture, but not a frozen one.
+            if watch.health.fault(av.VideoFrame.from_ndarray(pixels, "rgb24"), now) == "frozen":
+                return _no_count(watch, _WEBCAM, models, "frozen", "the picture is frozen")
+            for name in models:
+                if name not in watch.sessions:
+                    watch.sessions[name] = self._service.model(name).session(_WEBCAM, zones=zones)
+                if isinstance(item := watch.sessions[name].predict(pixels, now), Outage):
+                    return _no_count(watch, _WEBCAM, models, item.status, item.reason)
+                results.append(item)
+            return _counted(watch, results, style)
 
-    def show(
-        picture: Picture,
-        by_server: Result | None,
-        watch: _Watch,
-        model: str,
-        compared: str,
-        view: DrawStyle,
-        own: Sketch,
-    ) -> Any:
-        """`by_server` is the count that the first model has already made of a listed camera's picture."""
-        results, now = [], watch.now()
-        for one in controls.models(model, compared):
-            name = one.config.name
-            counted = by_server if one is service.model(None) else None
-            result = counted or one.predict(picture)
-            if own.zones or not counted:  # otherwise it has the operator's zones and alerts
-                result = watch.track(name, result, own.zones)
-            watch.rows.append((now, result.smoothed_count, name))
-            results.append((name, result))
-        shown = [own.show(result, view) for _, result in results]
-        return widgets.figures(results), *widgets.side_by_side(shown), watch.chart()
+    @offered
+    def camera(
+        self, visitor: _Visitor, name: str, models: ModelNames, style: DrawStyle, zones: Drawn, fresh: bool
+    ) -> Answer:
+        """Unless `fresh`, a picture that the visitor already has is not sent again."""
+        if name not in self._service.cameras:
+            raise CrowdzooError("This server has no such camera. Reload the page")
+        watch, item = self._watch(visitor), self._service.latest(name)
+        with watch.lock, self._turns.take():
+            watch.set_to(name, zones)
+            if item and not fresh and watch.shown is item:
+                return {"unchanged": True}
+            watch.shown = item
+            if isinstance(item, Result):
+                answer = _counted(watch, [self._recount(watch, item, one, zones) for one in models], style)
+            else:
+                status, reason = (item.status, _in_plain_words(item)) if item else ("waiting", _WAITING)
+                answer = _no_count(watch, name, models, status, reason)
+        # Whatever the visitor draws or chooses, these are the zones and alerts that the operator has.
+        fixed, by = (item.zones or ()) if item else (), f"by {self._service.model(None).config.name}"
+        answer["cards"][1:1] = [
+            {**figures.zone_card(own, by, "the operator's zone"), "fixed": True} for own in fixed
+        ]
+        answer["fixed"] = [
+            {"name": own.zone.name, "corners": own.zone.polygon, "count": own.count, "alert": own.alert}
+            for own in fixed
+        ]
+        if isinstance(item, Result) and item.model in models:
+            answer["charted"] = figures.charted(item, item.model) | answer["charted"]
+        return answer
 
-    @widgets.in_plain_words
-    def from_webcam(content: bytes | None, name: str, watch: _Watch, model: str, *choices: Any) -> Any:
-        if not content or name != _WEBCAM:  # a hidden webcam goes on sending
-            return gr.skip()
-        picture = open_upload(content, "webcam")
-        if fault := watch.fault(picture, service.frozen_after):
-            return no_count(f"the picture is {fault}", watch, model)
-        picture.feed, picture.time = watch.feed, watch.now()
-        return show(picture, None, watch, model, *choices)
+    @offered
+    def save_still(self, visitor: _Visitor) -> Answer:
+        """As an upload, for the Photo tab."""
+        if not (picture := self._watch(visitor).picture):
+            raise CrowdzooError("There is no picture to correct")
+        name = file_name(picture.source, f"{datetime.now(UTC):%Y%m%d-%H%M%S}")
+        return {"path": str(save_still(picture, self._files.new_folder() / f"{name}.jpg"))}
 
-    @widgets.in_plain_words
-    def from_camera(name: str, watch: _Watch, model: str, *choices: Any) -> Any:
-        if name not in service.cameras:
-            return gr.skip()
-        if isinstance(item := service.latest(name), Result):
-            return show(item.picture, item, watch, model, *choices)
-        return no_count(item.reason if item else "waiting for the camera", watch, model)
+    @offered
+    def save_log(self, visitor: _Visitor) -> Answer:
+        if not (rows := self._watch(visitor).log.copy()):
+            raise CrowdzooError("The server has no counts from this page")
+        (file := self._files.new_folder() / "counts.csv").write_bytes(b"".join([csv_line(_COLUMNS), *rows]))
+        return link(file)
 
-    def save(watch: _Watch) -> Any:
-        file = widgets.new_folder(folder) / "counts.csv"
-        file.write_bytes(b"".join(map(csv_line, [("time", "smoothed_count", "model"), *watch.rows.copy()])))
-        return gr.update(value=str(file), visible=True)
+    def _watch(self, visitor: str) -> _Watch:
+        return self._watches.get(visitor) or self._watches.put(visitor, _Watch(self._service.frozen_after))
 
-    def switch(name: str) -> Any:
-        return gr.update(visible=name == _WEBCAM), gr.Timer(active=name != _WEBCAM), _Watch(), "", None, None
-
-    inputs, outputs = [source, watching, *controls.inputs, sketch], [counts, marked, other, chart]
-    webcam.stream(
-        from_webcam, [webcam, *inputs], outputs, stream_every=_SECONDS_APART, concurrency_limit=8, **QUIET
-    )
-    timer.tick(from_camera, inputs, outputs, concurrency_limit=4, **QUIET)
-    source.change(switch, source, [own_camera, timer, watching, counts, marked, other], **QUIET)
-    prepare.click(save, watching, table, **QUIET)
+    def _recount(self, watch: _Watch, item: Result, model: str, zones: list[Any]) -> Result:
+        result = item if model == item.model else self._service.model(model).predict(item.picture)
+        return watch.trackers.setdefault(model, Tracker(zones)).track(result)
 
 
-def _inline(picture: Any) -> Any:
-    if picture is None:
-        return None
-    picture.save(content := io.BytesIO(), "JPEG", quality=80)
-    return {"url": f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"}
+def _counted(watch: _Watch, results: list[Result], style: DrawStyle) -> Answer:
+    watch.picture, charted = results[0].picture, {}
+    for result in results:
+        watch.record(result.source, result.model, result)
+        charted |= figures.charted(result, result.model)
+    return {
+        "picture": figures.shown(watch.picture, figures.FRAME_SIDE),
+        "views": [figures.view_of(result, style, figures.FRAME_SIDE) for result in results],
+        "cards": [card for result in results for card in figures.cards_of(result)],
+        "charted": charted,
+    }
+
+
+def _no_count(watch: _Watch, source: str, models: list[str], status: str, reason: str) -> Answer:
+    watch.picture = None
+    for tracker in watch.trackers.values():
+        tracker.interrupt_all()
+    for model in models:
+        watch.record(source, model, status)
+    return {"cards": [figures.card("No count", reason[:1].upper() + reason[1:], alert=True)], "charted": {}}
+
+
+def _in_plain_words(outage: Outage) -> str:
+    """FFmpeg's own words, such as "Invalid data found when processing input", are for the server's log."""
+    if outage.status != "disconnected":
+        return outage.reason
+    if outage.reason == LOGIN_REFUSED:
+        return "the camera refused its user name or password"
+    return "the camera is not sending a picture. The server keeps trying"

@@ -1,73 +1,100 @@
-"""A photo is counted as soon as it, or any choice, changes."""
+"""A photo is counted as soon as it, or any choice, changes. A download is made when it is asked for."""
 
 import json
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import gradio as gr
+import numpy as np
 
-from crowdzoo import CrowdzooError
+from crowdzoo import Result
+from crowdzoo.inputs.saved import MARK
 from crowdzoo.results.result import DrawStyle
-from crowdzoo.results.zones import write_zones
+from crowdzoo.results.tracking import Tracker
 from crowdzoo.scenes import draw_scene
-from crowdzoo.serve.web import widgets
-from crowdzoo.serve.web.service import open_upload
-from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
+from crowdzoo.serve.web import figures
+from crowdzoo.serve.web.calls import Answer, ModelNames, Turns, offered
+from crowdzoo.serve.web.corrections import Corrections, zip_labels
+from crowdzoo.serve.web.kept import Kept
+from crowdzoo.serve.web.service import Service, open_upload
+from crowdzoo.serve.web.uploads import Files, Upload, file_name, link
+from crowdzoo.serve.web.zone_files import Drawn
+from crowdzoo.sinks import CsvSink
 
 
-def build(controls: Controls, folder: Path) -> None:
-    counts = gr.HTML(padding=False, elem_id="photo-counts")
-    with gr.Row():
-        photo: Any = gr.Image(
-            label="Your photo", sources=["upload", "clipboard"], buttons=[], elem_id="photo", **FRAME
-        )
-        marked = gr.Image(label="Result", elem_id="photo-result", **CLICKABLE)
-        other = gr.Image(label="Compared", visible=False, elem_id="photo-compared", **CLICKABLE | FRAME)
-    # Gradio's own reading would decode it twice, and has no words for a damaged file.
-    photo.preprocess = lambda payload: payload and payload.path
-    controls.show_when_comparing(other)
-    sketch, zone_changes = widgets.zone_editor(marked)
-    with gr.Row():
-        example = gr.Button("Try a drawn example")
-        points = gr.DownloadButton("Download the points", interactive=False)
-        zone_file = gr.DownloadButton("Download the zone", interactive=False)
-    nothing = ("", None, None, gr.update(interactive=False), gr.update(interactive=False))
+class PhotoTab:
+    def __init__(self, service: Service, files: Files) -> None:
+        self._service, self._files, self._turns = service, files, Turns(2)
+        self._counted = Kept[Result](8, 300)  # so that moving a corner does not run the network again
 
-    @widgets.in_plain_words
-    def count(path: str | None, model: str, compared: str, view: DrawStyle, own: Sketch) -> Any:
-        if not path:
-            return nothing
-        if not Path(path).is_file():
-            raise CrowdzooError("That upload has been deleted. Upload it again")
-        picture, models = open_upload(path, Path(path).name), controls.models(model, compared)
-        results = [(one.config.name, one.predict(picture, zones=own.zones or None)) for one in models]
-        out = widgets.new_folder(folder)
-        (out / "points.jsonl").write_text(
-            "".join(json.dumps({"model": n} | r.to_dict()) + "\n" for n, r in results)
-        )
-        (out / "zones.json").write_text(write_zones(own.zones))
-        shown = [gr.update(value=own.show(result, view), label=name) for name, result in results]
-        return (
-            widgets.figures(results),
-            *widgets.side_by_side(shown),
-            gr.update(value=str(out / "points.jsonl"), interactive=True),
-            gr.update(value=str(out / "zones.json"), interactive=bool(own.zones)),
-        )
-
-    def draw_example() -> str:
-        file = widgets.new_folder(folder) / "drawn-crowd.jpg"
+    @offered
+    def example(self) -> Answer:
+        file = self._files.new_folder() / "drawn-crowd.jpg"
         draw_scene(160, 1024, 768, seed=4)[0].save(file, quality=92)
-        return str(file)
+        return {"path": str(file)}
 
-    outputs = [counts, marked, other, points, zone_file]
-    for trigger in (photo.change, *(control.change for control in controls.inputs), *zone_changes):
-        counted = trigger(
-            count,
-            [photo, *controls.inputs, sketch],
-            outputs,
-            concurrency_id="photo",
-            trigger_mode="always_last",
-            **QUIET,
+    @offered
+    def open(self, upload: Upload) -> Answer:
+        file = self._files.find(upload)
+        with self._turns.take():
+            return figures.shown(open_upload(file, file.name), figures.PHOTO_SIDE) | {"name": file.name}
+
+    @offered
+    def count(
+        self,
+        upload: Upload,
+        models: ModelNames,
+        style: DrawStyle,
+        zones: Drawn,
+        corrections: dict[str, Corrections],
+    ) -> Answer:
+        cards, views = [], []
+        with self._turns.take():
+            for model in models:
+                found, result = self._results(upload, model, zones, corrections)
+                own = figures.cards_of(result)
+                if result is not found:
+                    own[0]["notes"].append(f"the model alone counted {found.count:,}")
+                cards += own
+                views.append(figures.view_of(result, style, figures.PHOTO_SIDE))
+        return {"cards": cards, "views": views}
+
+    @offered
+    def download(
+        self,
+        kind: Literal["picture", "csv", "json", "labels"],
+        upload: Upload,
+        model: str,
+        style: DrawStyle,
+        zones: Drawn,
+        corrections: dict[str, Corrections],
+    ) -> Answer:
+        with self._turns.take():
+            found, result = self._results(upload, model, zones, corrections)
+            stem = Path(result.source).stem
+            base = self._files.new_folder() / file_name(stem, result.model)
+            if kind == "labels":
+                archive = Path(f"{base}-labels")
+                file = zip_labels(result, file_name(stem), archive, is_corrected=result is not found)
+            elif kind == "picture":
+                result.draw(style).save(file := Path(f"{base}-{style}.jpg"), quality=90, comment=MARK)
+            elif kind == "csv":
+                with closing(CsvSink(file := Path(f"{base}.csv"), zones=zones)) as table:
+                    table.write(result.to_dict())
+            else:
+                (file := Path(f"{base}.json")).write_text(json.dumps(result.to_dict()) + "\n")
+        return link(file)
+
+    def _results(
+        self, upload: Upload, model: str, zones: list[Any], corrections: dict[str, Corrections]
+    ) -> tuple[Result, Result]:
+        """The model's own, and the corrected one, which is the same object if no point differs."""
+        file = self._files.find(upload)
+        counted = self._counted.get((file, model)) or self._counted.put(
+            (file, model), self._service.model(model).predict(open_upload(file, file.name))
         )
-        counted.failure(lambda: nothing, None, outputs, **QUIET)  # the last photo's count must not stay up
-    example.click(draw_example, None, photo, **QUIET)
+        found, corrected = (
+            Tracker(zones).track(one)
+            for one in (counted, corrections.get(model, Corrections()).apply(counted))
+        )
+        return found, found if np.array_equal(found.points, corrected.points) else corrected

@@ -1,120 +1,122 @@
-"""A video is counted on request, into annotated videos, a chart and files to download."""
+"""A video is counted in short steps that the page asks for, so a count that nobody wants takes no time."""
 
-import html
-import json
 import math
-from contextlib import closing
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Generator
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import gradio as gr
-from PIL import Image
+from pydantic import Field
 
-from crowdzoo import CrowdzooError, ImageError, Model, Zone
-from crowdzoo.inputs.video.recordings import count_frames, read_file
-from crowdzoo.results import drawing
+from crowdzoo import CrowdzooError, ImageError, Model
+from crowdzoo.inputs.video.frames import Frame
+from crowdzoo.inputs.video.recordings import count_frames, read_file, spread_frames
 from crowdzoo.results.result import DrawStyle
-from crowdzoo.serve.web import widgets
-from crowdzoo.serve.web.widgets import CLICKABLE, FRAME, QUIET, Controls, Sketch
-from crowdzoo.sinks import CsvSink, PictureSink
-from crowdzoo.sinks.history import CountHistory
+from crowdzoo.serve.web import figures
+from crowdzoo.serve.web.calls import Answer, ModelNames, Turns, offered
+from crowdzoo.serve.web.corrections import save_still
+from crowdzoo.serve.web.kept import Kept
+from crowdzoo.serve.web.service import Service
+from crowdzoo.serve.web.uploads import Files, Upload, file_name
+from crowdzoo.serve.web.video_count import VideoCount
+from crowdzoo.serve.web.zone_files import Drawn
 
-_MOST_COUNTED = 900  # frames; a longer video is counted at every Nth
 _MOST_FRAMES = 60_000
-_PROGRESS = gr.Progress()  # Gradio replaces this default in each call
+_STILLS = 20
+_STEP_SECONDS = 0.4
+_Still = Annotated[int, Field(ge=0, lt=_STILLS)]
+_Steps = Generator[Answer]
 
 
-def build(controls: Controls, folder: Path) -> None:
-    with gr.Row():
-        video = gr.Video(label="Your video", sources=["upload"], elem_id="video", **FRAME)
-        first = gr.Image(label="First frame", elem_id="video-first", **CLICKABLE)
-    sketch, zone_changes = widgets.zone_editor(first)
-    start = gr.Button("Count the video", variant="primary")
-    counts = gr.HTML(padding=False, elem_id="video-counts")
-    with gr.Row():
-        marked, other = (
-            gr.Video(visible=False, interactive=False, elem_id=f"video-{name}", **FRAME)
-            for name in ("result", "compared")
-        )
-    chart, files = widgets.count_chart(), gr.File(label="Downloads", file_count="multiple", visible=False)
-    outputs = [counts, marked, other, chart, files]
+class VideoTab:
+    def __init__(self, service: Service, files: Files) -> None:
+        self._service, self._files, self._turns = service, files, Turns(2)
+        self._jobs = Kept[tuple[threading.Lock, _Steps]](8, 120, safe_seconds=40)
 
-    @widgets.in_plain_words
-    def preview(path: str | None, own: Sketch) -> Image.Image | None:
-        if not path:
-            return None
-        picture = Image.fromarray(next(_frames(path, 1)).pixels())
-        for zone in own.zones:
-            drawing.draw_zone(picture, zone.polygon, zone.name, alert=False)
-        return own.mark(picture)
+    @offered
+    def open(self, upload: Upload) -> Answer:
+        file = self._files.find(upload)
+        with self._turns.take():
+            first = _first_frame(file)
+            seconds = _length(file) / first.feed.rate
+            return _preview(first) | {"name": file.name, "stills": min(_STILLS, math.ceil(2 * seconds))}
 
-    @widgets.in_plain_words
-    def count(
-        path: str | None,
-        model: str,
-        compared: str,
-        view: DrawStyle,
-        own: Sketch,
-        progress: gr.Progress = _PROGRESS,
-    ) -> Any:
-        if not path:
-            raise CrowdzooError("Upload a video first")
-        next(_frames(path, 1))  # for its error, if it has one
-        if (frames := count_frames(path)) > _MOST_FRAMES:
-            raise CrowdzooError(
-                f"This page takes up to {_MOST_FRAMES:,} frames. For more, use crowdzoo predict"
-            )
-        every = max(1, math.ceil(frames / _MOST_COUNTED))
-        cards, videos, rows, downloads = [], [], [], []
-        for one in controls.models(model, compared):
-            name, out, history = one.config.name, widgets.new_folder(folder), CountHistory()
-            for result in _record(one, path, every, view, own.zones, out):
-                history.add(result)
-                progress(min(1, (result.frame or 0) / max(frames, 1)), f"Counting with {name}")
-            if not (counted := [row for row in history.rows if not math.isnan(row.smoothed)]):
-                raise CrowdzooError("This video is blank, so it has no count")
-            peak = round(max(row.smoothed for row in counted))
-            cards.append(widgets.card(f"{peak:,}", f"people at the peak, by {name}"))
-            videos.append(gr.update(value=str(next(out.glob("*.mp4"))), label=name, visible=True))
-            rows += [(row.time, row.smoothed, name) for row in counted]
-            downloads += sorted(map(str, out.iterdir()))
-        caption = f"frames counted, one in {every}" if every > 1 else "frames counted"
-        cards.append(widgets.card(f"{len(counted):,}", caption))
-        videos.append(gr.update(visible=False))
-        return (
-            widgets.cards_row(cards),
-            *videos[:2],
-            widgets.chart_of(rows),
-            gr.update(value=downloads, visible=True),
-        )
+    @offered
+    def preview(self, upload: Upload, still: _Still) -> Answer:
+        with self._turns.take():
+            return _preview(_still(self._files.find(upload), still))
 
-    for trigger in (video.change, *zone_changes):
-        trigger(preview, [video, sketch], first, trigger_mode="always_last", **QUIET)
-    video.change(lambda: ("", *[gr.update(visible=False)] * 4), None, outputs, **QUIET)
-    start.click(
-        count, [video, *controls.inputs, sketch], outputs, api_visibility="private", show_progress_on=first
-    )
+    @offered
+    def save_still(self, upload: Upload, still: _Still) -> Answer:
+        """As an upload, for the Photo tab."""
+        file = self._files.find(upload)
+        with self._turns.take():
+            frame = _still(file, still)
+            name = file_name(file.stem, f"{round(1000 * frame.time)}ms")
+            return {"path": str(save_still(frame, self._files.new_folder() / f"{name}.jpg"))}
+
+    @offered
+    def start(self, upload: Upload, models: ModelNames, style: DrawStyle, zones: Drawn) -> Answer:
+        file, chosen = self._files.find(upload), list(map(self._service.model, models))
+        steps = _steps(file, chosen, style, zones, self._files)
+        self._jobs.put(job := secrets.token_urlsafe(), (threading.Lock(), steps))
+        return {"job": job}
+
+    @offered
+    def step(self, job: str) -> Answer:
+        """Its `progress`, or at the end, the results."""
+        ended = CrowdzooError("The count was stopped, since the page was away. Count the video again")
+        if not (found := self._jobs.get(job)):
+            raise ended
+        lock, steps = found
+        with lock, self._turns.take():
+            due = time.monotonic() + _STEP_SECONDS
+            for answer in steps:
+                if "progress" not in answer or time.monotonic() > due:
+                    return answer
+        raise ended
+
+    @offered
+    def stop(self, job: str) -> Answer:
+        self._jobs.drop(job)
+        return {}
 
 
-def _frames(path: str, every: int) -> Any:
-    """Under the visitor's name for the video, so that nothing gives away a path of the server's."""
-    for number, frame in enumerate(read_file(path, every, name=Path(path).name)):
-        if isinstance(frame, ImageError):
-            if number == 0:
-                raise frame
-            gr.Warning(html.escape(f"{frame}."), None, title="Only a part could be counted")
-            return
-        if number > 2 * _MOST_COUNTED:
-            raise CrowdzooError("This video is far longer than it says. Use crowdzoo predict for it")
-        yield frame
+def _steps(file: Path, models: list[Model], style: DrawStyle, zones: list[Any], files: Files) -> _Steps:
+    frames, counts = _length(file), []
+    for done, model in enumerate(models):
+        counts.append(count := VideoCount(file, frames, model, zones, files.new_folder()))
+        for share in count.run(style):
+            yield {"progress": (done + share) / len(models), "model": model.config.name}
+    yield {
+        "cards": [*(card for count in counts for card in count.cards()), counts[0].frames_card()],
+        "series": [series for count in counts for series in count.series()],
+        "videos": [count.links() for count in counts],
+        "fault": counts[0].fault,
+    }
 
 
-def _record(model: Model, path: str, every: int, view: DrawStyle, zones: list[Zone], out: Path) -> Any:
-    name = "".join(filter(lambda character: character.isalnum() or character == "-", model.config.name))
-    table = CsvSink(out / f"{name}.csv", video=True, zones=zones)
-    with closing(PictureSink(out, view)) as pictures, (out / f"{name}.jsonl").open("w") as lines:
-        for result in model.stream(_frames(path, every), zones=zones):
-            print(json.dumps(row := result.to_dict()), file=lines)
-            table.write(row)
-            pictures.write(result)
-            yield result
+def _length(file: Path) -> int:
+    if (frames := count_frames(str(file))) > _MOST_FRAMES:
+        raise CrowdzooError(f"This page takes up to {_MOST_FRAMES:,} frames. For more, use crowdzoo predict")
+    return max(1, frames)
+
+
+def _first_frame(file: Path) -> Frame:
+    if isinstance(frame := next(read_file(str(file), name=file.name)), ImageError):
+        raise frame
+    return frame
+
+
+def _still(file: Path, number: int) -> Frame:
+    """The last one, if the video has fewer."""
+    last = deque(islice(spread_frames(str(file), _STILLS), number + 1), maxlen=1)
+    return last[0] if last else _first_frame(file)
+
+
+def _preview(frame: Frame) -> Answer:
+    return figures.shown(frame, figures.FRAME_SIDE) | {"time": frame.time}
