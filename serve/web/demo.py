@@ -19,7 +19,7 @@ _HEADER = """<div class="brand"><span class="mark"></span><h1>crowdzoo</h1></div
 <p class="lead">Count a crowd and mark every head.</p>"""
 _FOOTER = """<p class="note">Counts are estimates, and are least reliable on close-ups.
 A range holds the true count nine times in ten.
-Uploads are deleted after half an hour. <a href="openapi.json">OpenAPI description</a></p>"""
+An upload is deleted half an hour after its last use. <a href="openapi.json">OpenAPI description</a></p>"""
 
 
 def mount_demo(app: FastAPI, service: Service, folder: Path) -> None:

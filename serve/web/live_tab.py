@@ -13,7 +13,7 @@ from crowdzoo import CrowdzooError, Outage, Result, Session
 from crowdzoo.inputs.picture import Picture
 from crowdzoo.inputs.video.frames import LOGIN_REFUSED
 from crowdzoo.inputs.video.health import PictureHealth
-from crowdzoo.results.result import DrawStyle
+from crowdzoo.results.result import DrawStyle, ZoneCount
 from crowdzoo.results.tracking import Tracker
 from crowdzoo.serve.web import figures
 from crowdzoo.serve.web.calls import Answer, ModelNames, Turns, offered
@@ -27,6 +27,7 @@ from crowdzoo.sinks import csv_line
 _WEBCAM = "webcam"
 _WAITING = "waiting for the camera"
 _KEPT_ROWS = 50_000
+_MOST_PIXELS = 8_000_000
 _COLUMNS = ("time", "smoothed_count", "model", "source", "zone", "count", "low", "high", "clock", "status")
 _Visitor = Annotated[str, Field(min_length=16, max_length=64)]
 
@@ -53,16 +54,15 @@ class _Watch:
         if setting != self._setting:
             self._setting, self.sessions, self.trackers, self.shown = setting, {}, {}, None
 
-    def record(self, source: str, model: str, item: Result | str) -> None:
-        """`item` is a result, or an outage's status."""
-        now, clock = self.now(), datetime.now(UTC).isoformat(timespec="milliseconds")
-        if isinstance(item, str):
-            self.log.append(csv_line((now, None, model, source, None, None, None, None, clock, item)))
-            return
-        parts: list[tuple[str | None, Any]] = [(own.zone.name, own) for own in item.zones or ()]
-        for zone, part in [(None, item), *parts]:
-            counts = (part.count, *(part.range or (None, None)))
-            self.log.append(csv_line((now, part.smoothed_count, model, source, zone, *counts, clock, None)))
+    def record(
+        self, source: str, model: str, part: Result | ZoneCount | None, status: str | None = None
+    ) -> None:
+        """A row for the whole picture or for a zone. An outage has no `part`."""
+        zone = part.zone.name if isinstance(part, ZoneCount) else None
+        smoothed, count, ends = (part.smoothed_count, part.count, part.range) if part else (None, None, None)
+        clock = datetime.now(UTC).isoformat(timespec="milliseconds")
+        cells = (self.now(), smoothed, model, source, zone, count, *(ends or (None, None)), clock, status)
+        self.log.append(csv_line(cells))
 
 
 class LiveTab:
@@ -77,7 +77,10 @@ class LiveTab:
         watch, results = self._watch(visitor), []
         with watch.lock, self._turns.take():
             watch.set_to(None, zones)
-            pixels, now = open_upload(jpeg, _WEBCAM).pixels(), watch.now()
+            picture = open_upload(jpeg, _WEBCAM)
+            if picture.width * picture.height > _MOST_PIXELS:
+                raise CrowdzooError(f"A webcam's frame may have up to {_MOST_PIXELS // 10**6} megapixels")
+            pixels, now = picture.pixels(), watch.now()
             # A session tells a blank picture, but not a frozen one.
             if watch.health.fault(av.VideoFrame.from_ndarray(pixels, "rgb24"), now) == "frozen":
                 return _no_count(watch, _WEBCAM, models, "frozen", "the picture is frozen")
@@ -104,6 +107,8 @@ class LiveTab:
             watch.shown = item
             if isinstance(item, Result):
                 answer = _counted(watch, [self._recount(watch, item, one, zones) for one in models], style)
+                for own in item.zones or ():
+                    watch.record(name, item.model, own)
             else:
                 status, reason = (item.status, _in_plain_words(item)) if item else ("waiting", _WAITING)
                 answer = _no_count(watch, name, models, status, reason)
@@ -146,7 +151,8 @@ class LiveTab:
 def _counted(watch: _Watch, results: list[Result], style: DrawStyle) -> Answer:
     watch.picture, charted = results[0].picture, {}
     for result in results:
-        watch.record(result.source, result.model, result)
+        for part in (result, *(result.zones or ())):
+            watch.record(result.source, result.model, part)
         charted |= figures.charted(result, result.model)
     return {
         "picture": figures.shown(watch.picture, figures.FRAME_SIDE),
@@ -161,7 +167,7 @@ def _no_count(watch: _Watch, source: str, models: list[str], status: str, reason
     for tracker in watch.trackers.values():
         tracker.interrupt_all()
     for model in models:
-        watch.record(source, model, status)
+        watch.record(source, model, None, status)
     return {"cards": [figures.card("No count", reason[:1].upper() + reason[1:], alert=True)], "charted": {}}
 
 

@@ -1,5 +1,6 @@
 """Where the demo keeps its visitors' files: private to this user, and deleted when old and at the end."""
 
+import os
 import re
 import shutil
 import stat
@@ -37,6 +38,7 @@ class Files:
         file = Path(upload["path"])
         if not file.is_relative_to(self._folder) or ".." in file.parts or not file.is_file():
             raise CrowdzooError("That upload has been deleted. Choose the file again")
+        os.utime(file)  # correcting a large crowd takes longer than an unused upload is kept
         return file
 
     def new_folder(self) -> Path:

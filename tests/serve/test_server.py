@@ -1,59 +1,28 @@
-"""A real `crowdzoo serve` process: its API, its guard, and its page in headless Chromium."""
+"""A real `crowdzoo serve` process: its API and its guard."""
 
 import io
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
-from videos import WebCamera, crowd, noisy, read_video, write_video
+from serving import serving, wait_for
+from videos import WebCamera, crowd
 
 from crowdzoo import catalogue
-from crowdzoo.inputs.picture import Picture
+from crowdzoo.models.calibration import Calibration
 
-httpx = pytest.importorskip("httpx")
+pytest.importorskip("httpx")
 pytest.importorskip("gradio")
 
 BUNDLED = [entry.name for entry in catalogue.list_models() if entry.status == "bundled"]
-
-
-@contextmanager
-def serving(folder, *options, stop=signal.SIGTERM):
-    environment = os.environ | {"TMPDIR": str(folder), "no_proxy": "127.0.0.1"}
-    command = [sys.executable, "-m", "crowdzoo", "serve", "--port", "0", *map(str, options)]
-    with (
-        (log := folder / "server.log").open("w") as stream,
-        subprocess.Popen(command, env=environment, stderr=stream) as process,
-    ):
-        try:
-            address = wait_for(
-                lambda: process.poll() or re.search(r"Open (http\S+?)/(\?\S+)?\n", log.read_text()), 180
-            )
-            assert process.poll() is None, log.read_text()
-            with httpx.Client(base_url=address[1], trust_env=False, timeout=60) as client:
-                yield client
-        finally:
-            process.send_signal(stop)
-    assert process.returncode == 0 and not list(folder.glob("crowdzoo-uploads-*"))
-    assert "Traceback" not in log.read_text() and "hunter2" not in log.read_text(), log.read_text()
-
-
-def wait_for(check, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (answer := check()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return answer
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +57,64 @@ def test_a_post_gives_the_clis_json(client, cli, photo):
         }
     assert client.get("/health").json() == {"status": "ok"}
     assert "/v1/predict" in client.get("/openapi.json").json()["paths"]
+
+
+ZONES = {
+    "size": [480, 352],
+    "zones": [
+        {"name": "left", "polygon": [[0, 0], [240, 0], [240, 352], [0, 352]], "area": 20, "limit": 2},
+        {"name": "all"},
+    ],
+}
+
+
+def test_zones_come_as_a_file_a_field_or_an_option_and_give_the_clis_json(client, cli, photo):
+    Path("zones.json").write_text(text := json.dumps(ZONES))
+    (line,) = cli("predict", photo.name, "--json", "--zones", "zones.json").lines
+    assert line["zones"]["left"]["alert"] and line["zones"]["all"]["count"] == line["count"]
+    file = {"file": ("photo.jpg", photo.read_bytes())}
+    for request in (
+        {"files": file | {"zones": ("zones.json", text.encode("utf-8-sig"))}},
+        {"files": {"zones": ("zones.json", text.encode("utf-16"))} | file},
+        {"files": file, "data": {"zones": text}},
+        {"files": file, "params": {"zones": text}},
+    ):
+        assert client.post("/v1/predict", **request).json() == line
+    bare = client.post("/v1/predict", content=photo.read_bytes(), params={"zones": text}).json()
+    assert bare["zones"] == line["zones"]
+
+
+@pytest.mark.parametrize(
+    ("zones", "cause"),
+    [
+        ("zones.json", "not a valid JSON"),
+        ("", "not a valid JSON"),
+        ('{"zones": [{"name": "a", "limt": 3}]}', "unknown setting 'limt'"),
+        ('{"zones": [{"name": "a"}, {"name": "a"}]}', "Rename one"),
+        ('{"zones": [{"name": "a", "source": "hall"}]}', "matches none of the sources"),
+        pytest.param(" " * 100_001, "limit of 100 kB", id="long"),
+    ],
+)
+def test_zones_that_cannot_be_used_are_refused_by_their_cause(client, photo, zones, cause):
+    answer = client.post("/v1/predict", files={"file": photo.read_bytes(), "zones": zones.encode()})
+    assert answer.status_code == 422 and cause in answer.json()["detail"]
+    assert str(photo.parent.parent) not in answer.text
+
+
+def test_the_schema_describes_every_field_of_an_answer(client, model, photo):
+    from crowdzoo.serve.web.schema import Prediction
+
+    answers = client.get("/openapi.json").json()["paths"]["/v1/predict"]["post"]["responses"]
+    names = {status: answers[status]["content"]["application/json"]["schema"]["$ref"] for status in answers}
+    assert names["200"].endswith("/Prediction") and names["422"].endswith("/Problem")
+    served = client.post("/v1/predict", content=photo.read_bytes(), params={"zones": json.dumps(ZONES)}).text
+    result = model.predict(photo)
+    wide = Calibration({"always": -1}, {"always": 1})
+    fullest = replace(result, sizes=result.scores * 10, calibration=wide).to_dict()
+    assert fullest.keys() >= {"sizes", "why_wide"}
+    for text in (served, json.dumps(fullest)):
+        described = Prediction.model_validate_json(text, strict=True)
+        assert described.model_dump(mode="json", exclude_unset=True) == json.loads(text)
 
 
 def test_the_default_model_comes_first_whatever_its_name(cli, monkeypatch):
@@ -199,134 +226,3 @@ def test_uploads_outlive_neither_a_closed_terminal_nor_a_restart(tmp_path, photo
         (path,) = client.post("/gradio_api/upload", files={"files": ("a.jpg", photo.read_bytes())}).json()
         assert client.get(f"/gradio_api/file={path}").content == photo.read_bytes()
     assert not Path(path).exists()
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    webcam = write_video(
-        tmp_path_factory.mktemp("webcam") / "crowd.y4m",
-        [noisy(crowd(25, 640, 480)) for _ in range(3)],
-        codec="wrapped_avframe",
-    )
-    flags = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]
-    flags += [
-        "--use-fake-ui-for-media-stream",
-        "--use-fake-device-for-media-stream",
-        f"--use-file-for-fake-video-capture={webcam}",
-    ]
-    with playwright.sync_playwright() as driver:
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-        yield driver.chromium.launch(executable_path=program, args=flags, chromium_sandbox=not is_root)
-
-
-@pytest.fixture
-def page(browser, client, request):
-    with browser.new_page(viewport={"width": 1280, "height": 1000}) as page:
-        asked = []
-        page.on("request", lambda request: asked.append(request.url))
-        page.set_default_timeout(60_000)
-        page.goto(str(client.base_url))
-        yield page
-        if folder := os.environ.get("CROWDZOO_SCREENSHOTS"):
-            for width in (1280, 390):
-                page.set_viewport_size({"width": width, "height": 900})
-                page.wait_for_timeout(1000)
-                page.screenshot(path=Path(folder, f"{request.node.name[5:20]}-{width}.png"), full_page=True)
-        assert {
-            url for url in asked if url.startswith("http") and not url.startswith(str(client.base_url))
-        } == set()
-
-
-def figures(page, tab, cards):
-    page.locator(f"#{tab}-counts .figure b").nth(cards - 1).wait_for()
-    return page.locator(f"#{tab}-counts .figure b").all_inner_texts()
-
-
-def draw_left_half(page, selector):
-    image = page.locator(f"{selector} img").first
-    wait_for(lambda: image.evaluate("i => i.naturalWidth"))
-    box, (wide, tall) = image.bounding_box(), image.evaluate("i => [i.naturalWidth, i.naturalHeight]")
-    scale = min(box["width"] / wide, box["height"] / tall, 1)
-    for x, y in ((-0.49, -0.49), (0, -0.49), (0, 0.49), (-0.49, 0.49)):
-        page.mouse.click(
-            box["x"] + box["width"] / 2 + x * wide * scale, box["y"] + box["height"] / 2 + y * tall * scale
-        )
-        page.wait_for_timeout(700)
-
-
-def download(page, target):
-    with page.expect_download() as started:
-        target.click()
-    return Path(started.value.path())
-
-
-def test_the_photo_tab(page, model, photo):
-    expected = model.predict(photo)
-    assert page.get_by_label("Model", exact=True).input_value() == catalogue.DEFAULT_MODEL
-    page.locator("#photo input[type=file]").set_input_files(photo)
-    assert figures(page, "photo", 1) == [str(expected.count)]
-    draw_left_half(page, "#photo-result")
-    wait_for(lambda: abs(int(figures(page, "photo", 2)[1]) - np.sum(expected.points[:, 0] < 240)) <= 1)
-    page.get_by_label("Heat map").check()
-    page.get_by_label("Compare with").click()
-    page.get_by_role("option", name="tmtb-nano").click()
-    assert abs(int(figures(page, "photo", 4)[2]) - 30) <= 3
-    page.locator("#photo-compared img").wait_for()
-    lines = download(page, page.get_by_role("button", name="Download the points")).read_text().splitlines()
-    assert json.loads(lines[0])["points"] == expected.to_dict()["points"] and len(lines) == 2
-
-
-def test_a_damaged_photo_gets_a_plain_sentence_and_no_count(page, photo):
-    photo.write_bytes(photo.read_bytes()[:3000])
-    page.locator("#photo input[type=file]").set_input_files(photo)
-    page.get_by_text("photo.jpg: truncated or damaged").wait_for()
-    assert page.locator("#photo-counts .figure").count() == 0
-
-
-def test_the_video_tab(page, tmp_path):
-    video = write_video(
-        tmp_path / "walk.mp4",
-        [crowd(n, 480, 352) for n in (10, 20, 30) for _ in range(4)],
-        [n / 2 for n in range(12)],
-    )
-    page.get_by_role("tab", name="Video").click()
-    page.locator("#video input[type=file]").set_input_files(video)
-    draw_left_half(page, "#video-first")
-    page.get_by_role("button", name="Count the video").click()
-    peak, frames = map(int, figures(page, "video", 2))
-    assert 25 <= peak <= 32 and frames == 12
-    page.wait_for_function("document.querySelector('#video-result video')?.videoWidth === 480")
-    assert "zone zone count" in download(page, page.locator("a[download$='.csv']")).read_text()
-    assert len(read_video(download(page, page.locator("td a[download$='points.mp4']")))) == 12
-
-
-def test_a_visitors_webcam_is_checked_like_a_camera():
-    from crowdzoo.serve.web.live_tab import _Watch
-
-    watch, still = _Watch(), Picture(crowd(12, 255, 191))
-    assert watch.fault(Picture(np.zeros((192, 256, 3), np.uint8)), 6) == "blank"
-    assert watch.fault(still, 6) is None
-    watch.started -= 7
-    assert watch.fault(still, 6) == "frozen"
-    assert watch.fault(Picture(noisy(still.pixels())), 6) is None
-
-
-def test_the_live_tab(page):
-    page.get_by_role("tab", name="Live").click()
-    page.get_by_text("Click to Access Webcam").click()
-    page.locator("#webcam").get_by_text("Record", exact=True).click()
-    wait_for(lambda: 22 <= int(figures(page, "live", 1)[0]) <= 28)
-    page.locator("#live-result img").wait_for()
-    page.get_by_label("gate").check()
-    page.get_by_text("in hall, over the limit of 5").wait_for()
-    assert 10 <= int(figures(page, "live", 2)[0]) <= 14
-    page.get_by_role("button", name="Save the counts so far").click()
-    assert len(download(page, page.locator("a[download='counts.csv']")).read_text().splitlines()) > 1
