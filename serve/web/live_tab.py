@@ -149,10 +149,12 @@ class LiveTab:
 
 
 def _counted(watch: _Watch, results: list[Result], style: DrawStyle) -> Answer:
-    watch.picture, charted = results[0].picture, {}
+    watch.picture = results[0].picture
+    charted: dict[str, int | None] = {}
     for result in results:
-        for part in (result, *(result.zones or ())):
-            watch.record(result.source, result.model, part)
+        watch.record(result.source, result.model, result)
+        for own in result.zones or ():
+            watch.record(result.source, result.model, own)
         charted |= figures.charted(result, result.model)
     return {
         "picture": figures.shown(watch.picture, figures.FRAME_SIDE),

@@ -288,8 +288,10 @@ def test_a_videos_zone_reaches_its_cards_chart_and_files(page, walk, tmp_path):
     assert len(read_video(marked)) == 12
 
     Tab(page, "Photo"), Tab(page, "Video")
-    tab.drag(LEFT[2], (0.3, 0.5))
-    expect(tab.part("counts")).to_contain_text("Count the video again")
+    tab.drag(LEFT[2], (0.3, 0.9))
+    expect(tab.root.get_by_text("Count the video again")).to_be_visible()
+    (zone,) = read_zones(tab.download("Download the zone file", tmp_path))
+    assert zone.polygon[2] == pytest.approx((0.3, 0.9), abs=0.005)
     assert not tab.cards.count() and not tab.root.locator("video").count()
     tab.press("Undo")
     assert tab.figures(5)[:2] == [peak, in_plaza]
@@ -386,6 +388,7 @@ def test_a_webcams_figures_agree_and_go_when_it_stops(page, tmp_path):
     wait_for(has_seen_both_crowds)
     expect(tab.card("likely")).to_have_count(2)
     expect(tab.part("chart")).to_contain_text("In plaza, by ranged")
+    assert tab.part("chart").locator("path").last.evaluate("line => line.getTotalLength()") > 0
     tab.press("Stop")
     expect(tab.cards).to_have_text(["No countStopped."])
     assert page.evaluate("stream.getTracks()[0].readyState") == "ended" and not tab.sheet.is_visible()

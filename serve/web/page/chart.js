@@ -23,7 +23,7 @@ export function showChart(element, series) {
   const all = series.flatMap(({ points }) => points);
   const start = all.reduce((least, [time]) => Math.min(least, time), Infinity);
   const end = all.reduce((most, [time]) => Math.max(most, time), start + 1);
-  const top = 1.1 * all.reduce((most, [, count]) => Math.max(most, count), 4);
+  const top = 1.1 * all.reduce((most, [, count]) => Math.max(most, count ?? 0), 4);
   const width = Math.max(300, element.clientWidth || 800);
   const x = (time) => LEFT + ((width - LEFT - RIGHT) * (time - start)) / (end - start);
   const y = (count) => HEIGHT - BOTTOM - ((HEIGHT - BOTTOM - TOP) * count) / top;

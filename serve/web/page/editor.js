@@ -92,7 +92,7 @@ export class Editor {
     if (!this.#drawing) return this.#options.onClick?.(place, shares, reach);
     const { shape, isNew } = this.#drawing;
     const { corners } = shape;
-    if (corners.length >= MOST_CORNERS) return;
+    if (corners.length >= (shape.kind === "line" ? 2 : MOST_CORNERS)) return;
     this.change(() => corners.splice(isNew ? corners.length : placeFor(corners, shares), 0, shares));
     if (shape.kind === "line" && corners.length === 2) this.#draw(null);
   }

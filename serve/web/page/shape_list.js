@@ -20,7 +20,9 @@ export function shapeRow(shape, editor) {
     make(
       "div",
       { class: "buttons" },
-      shape.kind !== "line" && button("Add corners", () => editor.extend(shape)),
+      shape.kind === "line"
+        ? button("Swap in and out", () => editor.change(() => shape.corners.reverse()))
+        : button("Add corners", () => editor.extend(shape)),
       button("Remove", () => editor.remove(shape)),
     ),
     make("p", { class: "note", role: "status" }),

@@ -21,8 +21,11 @@ export function start(root, { model }) {
 
   function showResults() {
     const fitting = results?.madeWith === JSON.stringify(settings()) ? results : null;
+    const isOutdated = Boolean(results && !fitting);
+    // Their room is kept, or the picture would jump from under the corner that is being dragged.
+    for (const part of [parts.results, parts.counts]) part.style.minHeight = isOutdated ? `${part.offsetHeight}px` : "";
+    parts.outdated.hidden = !isOutdated;
     showCards(parts.counts, fitting?.cards ?? []);
-    if (results && !fitting) parts.counts.append(make("p", { class: "note" }, "The zones or the choices have changed. Count the video again."));
     parts.fault.textContent = fitting?.fault ? `Only a part could be counted. ${fitting.fault}.` : "";
     showChart(parts.chart, fitting?.series ?? []);
     parts.videos.replaceChildren(...(fitting?.videos ?? []).map(player));
