@@ -14,7 +14,7 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from crowdzoo import CrowdzooError, ImageError
+from crowdzoo import CrowdzooError, ImageError, Zone
 from crowdzoo.errors import TooLargeError
 from crowdzoo.results.zones import refuse_unmatched, zones_for
 from crowdzoo.serve.web.metrics import Metrics
@@ -163,7 +163,7 @@ async def _read_upload(request: Request) -> tuple[bytes, str, list[bytes]]:
         return await file.read(), file.filename or "upload", zones
 
 
-def _checked_zones(sent: list[bytes], source: str) -> list[Any]:
+def _checked_zones(sent: list[bytes], source: str) -> list[Zone]:
     if len(sent) > 1:
         raise HTTPException(422, "zones is given twice")
     try:

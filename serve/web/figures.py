@@ -10,7 +10,8 @@ from PIL import Image
 from crowdzoo import Outage, Result
 from crowdzoo.inputs.picture import Picture
 from crowdzoo.results import drawing
-from crowdzoo.results.result import DrawStyle, ZoneCount
+from crowdzoo.results.counts import LineCount, ZoneCount
+from crowdzoo.results.result import DrawStyle
 
 PHOTO_SIDE, FRAME_SIDE = 2560, 1280
 
@@ -33,7 +34,8 @@ def people(count: int) -> str:
 
 def total_card(result: Result, *notes: str, when: str = "") -> Card:
     caption = f"{people(result.count)}{when}, by {result.model}"
-    return card(result.count, caption, _likely(result.range), result.why_wide, *notes)
+    masked = "outside the masks" if result.masks else None
+    return card(result.count, caption, masked, _likely(result.range), result.why_wide, *notes)
 
 
 def zone_card(own: ZoneCount, by: str, *notes: str | None, when: str = "") -> Card:
@@ -45,14 +47,27 @@ def zone_card(own: ZoneCount, by: str, *notes: str | None, when: str = "") -> Ca
     is_over = zone.limit is not None and count is not None and count > zone.limit
     if zone.limit is not None:
         details.append(f"over the limit of {zone.limit:,}" if is_over else f"limit {zone.limit:,}")
+    if zone.density_limit is not None and (peak := own.peak_per_square_metre) is not None:
+        is_dense = peak > zone.density_limit
+        limit = f"{'over the limit of' if is_dense else 'limit'} {zone.density_limit:g}"
+        details.append(f"densest part {peak:.2f} per m², {limit}")
+        is_over |= is_dense
     if own.alert and not is_over:
         details.append("the alert stands")
     figure = "Unknown" if count is None else count
     return card(figure, f"in {zone.name}{when}, {by}", *details, *notes, alert=own.alert)
 
 
-def cards_of(result: Result) -> list[Card]:
-    return [total_card(result), *(zone_card(own, f"by {result.model}") for own in result.zones or ())]
+def line_card(own: LineCount, by: str, *notes: str | None) -> Card:
+    if own.entered is None:
+        return card("No count", f"across {own.line.name}", "a photo shows no movement")
+    return card(f"{own.entered:,} in, {own.exited:,} out", f"across {own.line.name}, {by}", *notes)
+
+
+def cards_of(result: Result, note_on_lines: str | None = None) -> list[Card]:
+    by = f"by {result.model}"
+    zones = [zone_card(own, by) for own in result.zones or ()]
+    return [total_card(result), *zones, *(line_card(own, by, note_on_lines) for own in result.lines or ())]
 
 
 def charted(item: Result | Outage, model: str) -> dict[str, int | None]:

@@ -4,16 +4,17 @@ import threading
 import time
 from collections import deque
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 import av
 from pydantic import Base64Bytes, Field
 
-from crowdzoo import CrowdzooError, Outage, Result, Session
+from crowdzoo import CrowdzooError, Outage, Result, Session, Zone
 from crowdzoo.inputs.picture import Picture
 from crowdzoo.inputs.video.frames import LOGIN_REFUSED
 from crowdzoo.inputs.video.health import PictureHealth
-from crowdzoo.results.result import DrawStyle, ZoneCount
+from crowdzoo.results.counts import ZoneCount
+from crowdzoo.results.result import DrawStyle
 from crowdzoo.results.tracking import Tracker
 from crowdzoo.serve.web import figures
 from crowdzoo.serve.web.calls import Answer, ModelNames, Turns, offered
@@ -26,6 +27,7 @@ from crowdzoo.sinks import csv_line
 
 _WEBCAM = "webcam"
 _WAITING = "waiting for the camera"
+_TRIAL = "since the last change. This page may count too seldom to see everyone cross"
 _KEPT_ROWS = 50_000
 _MOST_PIXELS = 8_000_000
 _COLUMNS = ("time", "smoothed_count", "model", "source", "zone", "count", "low", "high", "clock", "status")
@@ -112,15 +114,9 @@ class LiveTab:
             else:
                 status, reason = (item.status, _in_plain_words(item)) if item else ("waiting", _WAITING)
                 answer = _no_count(watch, name, models, status, reason)
-        # Whatever the visitor draws or chooses, these are the zones and alerts that the operator has.
-        fixed, by = (item.zones or ()) if item else (), f"by {self._service.model(None).config.name}"
-        answer["cards"][1:1] = [
-            {**figures.zone_card(own, by, "the operator's zone"), "fixed": True} for own in fixed
-        ]
-        answer["fixed"] = [
-            {"name": own.zone.name, "corners": own.zone.polygon, "count": own.count, "alert": own.alert}
-            for own in fixed
-        ]
+        if item:
+            cards, answer["fixed"] = _of_the_operator(item, f"by {self._service.model(None).config.name}")
+            answer["cards"][1:1] = cards
         if isinstance(item, Result) and item.model in models:
             answer["charted"] = figures.charted(item, item.model) | answer["charted"]
         return answer
@@ -143,9 +139,9 @@ class LiveTab:
     def _watch(self, visitor: str) -> _Watch:
         return self._watches.get(visitor) or self._watches.put(visitor, _Watch(self._service.frozen_after))
 
-    def _recount(self, watch: _Watch, item: Result, model: str, zones: list[Any]) -> Result:
+    def _recount(self, watch: _Watch, item: Result, model: str, zones: list[Zone]) -> Result:
         result = item if model == item.model else self._service.model(model).predict(item.picture)
-        return watch.trackers.setdefault(model, Tracker(zones)).track(result)
+        return watch.trackers.setdefault(model, Tracker(zones)).track(result.masked(item.masks))
 
 
 def _counted(watch: _Watch, results: list[Result], style: DrawStyle) -> Answer:
@@ -159,7 +155,7 @@ def _counted(watch: _Watch, results: list[Result], style: DrawStyle) -> Answer:
     return {
         "picture": figures.shown(watch.picture, figures.FRAME_SIDE),
         "views": [figures.view_of(result, style, figures.FRAME_SIDE) for result in results],
-        "cards": [card for result in results for card in figures.cards_of(result)],
+        "cards": [card for result in results for card in figures.cards_of(result, _TRIAL)],
         "charted": charted,
     }
 
@@ -171,6 +167,21 @@ def _no_count(watch: _Watch, source: str, models: list[str], status: str, reason
     for model in models:
         watch.record(source, model, None, status)
     return {"cards": [figures.card("No count", reason[:1].upper() + reason[1:], alert=True)], "charted": {}}
+
+
+def _of_the_operator(item: Result | Outage, by: str) -> tuple[list[Answer], list[Answer]]:
+    """The cards and outlines that stay, whatever the visitor draws or chooses."""
+    zones, lines = item.zones or (), item.lines or ()
+    cards = [figures.zone_card(own, by, "the operator's zone") for own in zones]
+    cards += [figures.line_card(own, by, "the operator's line") for own in lines]
+    outlines = [_outline("fixed", own.zone) | {"count": own.count, "alert": own.alert} for own in zones]
+    outlines += [_outline("line", own.line) for own in lines]
+    outlines += [_outline("mask", mask) for mask in (item.masks if isinstance(item, Result) else ())]
+    return [{**card, "fixed": True} for card in cards], outlines
+
+
+def _outline(kind: str, shape: Zone) -> Answer:
+    return {"kind": kind, "name": shape.name, "corners": shape.polygon}
 
 
 def _in_plain_words(outage: Outage) -> str:

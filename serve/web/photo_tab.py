@@ -3,11 +3,11 @@
 import json
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from crowdzoo import Result
+from crowdzoo import Result, Zone
 from crowdzoo.inputs.saved import MARK
 from crowdzoo.results.result import DrawStyle
 from crowdzoo.results.tracking import Tracker
@@ -86,7 +86,7 @@ class PhotoTab:
         return link(file)
 
     def _results(
-        self, upload: Upload, model: str, zones: list[Any], corrections: dict[str, Corrections]
+        self, upload: Upload, model: str, zones: list[Zone], corrections: dict[str, Corrections]
     ) -> tuple[Result, Result]:
         """The model's own, and the corrected one, which is the same object if no point differs."""
         file = self._files.find(upload)

@@ -19,15 +19,20 @@ class ZoneCount(_Described):
     range: _Range
     per_square_metre: float | None = None
     """For a zone with an area."""
+    peak_per_square_metre: float | None = None
+    """In the densest part of a zone with a density limit."""
     alert: bool | None = None
-    """For a zone with a limit: whether it is over it."""
+    """For a zone with a limit of either kind: whether it is over it."""
 
 
 class Alert(_Described):
     zone: str
     event: Literal["raised"]
     count: int
-    limit: int
+    limit: int | None
+    """Null for a zone that has only a density limit."""
+    peak_per_square_metre: float | None = None
+    density_limit: float | None = None
 
 
 class Prediction(_Described):
@@ -52,6 +57,8 @@ class Prediction(_Described):
     """By name, if the request or the server has zones."""
     alerts: list[Alert] | None = None
     """One for each zone that is over its limit."""
+    lines: dict[str, dict[Literal["in", "out"], None]] | None = None
+    """By name. A photo shows no movement, so their totals are null."""
 
 
 class Problem(_Described):

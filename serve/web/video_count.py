@@ -9,10 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crowdzoo import CrowdzooError, ImageError, Model, Outage, Result
+from crowdzoo import CrowdzooError, ImageError, Model, Outage, Result, Zone
 from crowdzoo.inputs.video.frames import Frame
 from crowdzoo.inputs.video.recordings import read_file
-from crowdzoo.results.result import DrawStyle, ZoneCount
+from crowdzoo.results.counts import ZoneCount
+from crowdzoo.results.gates import LEAST_RATE
+from crowdzoo.results.result import DrawStyle
 from crowdzoo.serve.web import figures
 from crowdzoo.serve.web.figures import Card
 from crowdzoo.serve.web.uploads import file_name, link
@@ -24,7 +26,7 @@ _MOST_COUNTED = 900  # frames; a longer video is counted at every Nth
 
 
 class VideoCount:
-    def __init__(self, file: Path, frames: int, model: Model, zones: list[Any], out: Path) -> None:
+    def __init__(self, file: Path, frames: int, model: Model, zones: list[Zone], out: Path) -> None:
         self.fault: str | None = None
         """Why only a part of the video was counted."""
         self._file, self._frames, self._model, self._zones = file, frames, model, zones
@@ -74,7 +76,9 @@ class VideoCount:
             card = figures.zone_card(replace(own, alert=False), by, *notes, when=" at its peak")
             card["alert"] = bool(alerted)
             cards.append(card)
-        return cards
+        rate = self._last.feed.rate / self._every if self._last.feed else math.inf
+        slow = f"people are missed at {rate:.2g} counts a second" if rate < LEAST_RATE else None
+        return cards + [figures.line_card(own, by, slow, *partial) for own in self._last.lines or ()]
 
     def frames_card(self) -> Card:
         blank = len(self._charted) - self._counted

@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Generator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from crowdzoo import CrowdzooError, ImageError, Model
+from crowdzoo import CrowdzooError, ImageError, Model, Zone
 from crowdzoo.inputs.video.frames import Frame
 from crowdzoo.inputs.video.recordings import count_frames, read_file, spread_frames
 from crowdzoo.results.result import DrawStyle
@@ -86,7 +86,7 @@ class VideoTab:
         return {}
 
 
-def _steps(file: Path, models: list[Model], style: DrawStyle, zones: list[Any], files: Files) -> _Steps:
+def _steps(file: Path, models: list[Model], style: DrawStyle, zones: list[Zone], files: Files) -> _Steps:
     frames, counts = _length(file), []
     for done, model in enumerate(models):
         counts.append(count := VideoCount(file, frames, model, zones, files.new_folder()))

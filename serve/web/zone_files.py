@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Base64Bytes, BeforeValidator
 
-from crowdzoo import CrowdzooError
+from crowdzoo import CrowdzooError, Zone
 from crowdzoo.results.zones import read_zones, write_zones
 from crowdzoo.serve.web.calls import Answer, offered
 from crowdzoo.serve.web.uploads import Files, link
@@ -15,7 +15,7 @@ from crowdzoo.serve.web.uploads import Files, link
 MOST_BYTES = 100_000
 
 
-def zones_in(content: bytes) -> list[Any]:
+def zones_in(content: bytes) -> list[Zone]:
     """Through a file, so that they are read exactly as the command line reads them."""
     if len(content) > MOST_BYTES:
         raise CrowdzooError(f"zones: over this server's limit of {MOST_BYTES // 1000} kB")
@@ -28,7 +28,7 @@ def zones_in(content: bytes) -> list[Any]:
 
 
 @lru_cache(maxsize=64)  # the Live tab sends the same with every frame
-def _drawn(text: str) -> list[Any]:
+def _drawn(text: str) -> list[Zone]:
     return zones_in(text.encode(errors="replace")) if text else []
 
 
@@ -50,4 +50,6 @@ class ZoneFiles:
         """In one form, whether it was in pixels or from labelme. For a camera, only what applies to it."""
         if not (zones := [one for one in zones_in(content) if source is None or one.applies_to(source)]):
             raise CrowdzooError(f"Nothing in this zone file is for {source}")
+        if source is None and len({zone.source for zone in zones} - {"*"}) > 1:
+            raise CrowdzooError("This zone file is for several sources. Open it on a camera, in the Live tab")
         return {"text": write_zones(zones)}

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -54,7 +55,9 @@ def gate():
 
 @pytest.fixture(scope="module")
 def server(folder, ranged, gate):
-    (folder / "zones.json").write_text('{"zones": [{"name": "hall", "source": "gate*", "limit": 5}]}')
+    screen = {"name": "screen", "polygon": [[0.7, 0], [1, 0], [1, 1], [0.7, 1]], "exclude": True}
+    zones = [{"name": "hall", "source": "gate*", "limit": 5}, screen]
+    (folder / "zones.json").write_text(json.dumps({"zones": zones}))
     models = ["--model", folder / "ranged", "--model", "tmtb-nano", "--max-upload-mb", 1]
     camera = ["--camera", f"{CAMERA}={gate.url}/live", "--zones", folder / "zones.json"]
     with serving(folder, *models, *camera) as client:
@@ -176,6 +179,39 @@ def test_zones_are_several_named_movable_and_saved_as_they_stand(page, ranged, p
     tab.figures(3)
     tab.part("zones").locator("[type=file]").set_input_files(tmp_path / "zones.json")
     assert saved_and_shown(3) == (left, right, whole)
+
+
+def test_masks_lines_and_density_limits_are_drawn_counted_and_saved(page, ranged, photo, tmp_path):
+    tab = Tab(page, "Photo")
+    tab.choose(photo)
+    tab.draw("mask", LEFT, "poster")
+    tab.draw("zone", RIGHT)
+    tab.root.get_by_label("Limit per m²").fill("0.5")
+    expect(tab.root.get_by_text("A limit per m² needs the area.")).to_be_visible()
+    tab.root.get_by_label("Area, m²").fill("4")
+    total, _ = tab.figures(2)
+    expect(tab.root.locator(".figure.alert")).to_contain_text("per m², over the limit of 0.5")
+    tab.draw("line", door := ((0.6, 0.5), (0.9, 0.5)), "door")
+    expect(tab.card("across door")).to_contain_text("a photo shows no movement")
+
+    mask, zone, line = read_zones(file := tab.download("Download the zone file", tmp_path))
+    assert (mask.name, mask.exclude, zone.exclude, zone.density_limit) == ("poster", True, False, 0.5)
+    assert 0 < total == ranged.predict(photo, zones=file).count < ranged.predict(photo).count
+    np.testing.assert_allclose(line.polygon, door, atol=0.005)
+    with zipfile.ZipFile(tab.download("Labels for training", tmp_path)) as archive:
+        assert len(json.loads(archive.read("photo.json"))["shapes"]) == total
+
+    # The crowd slides down the picture, which is the way that the arrow points.
+    tall = crowd(40, 480, 480)
+    slide = write_video(tmp_path / "slide.mp4", [tall[top : top + 256] for top in range(160, 0, -5)])
+    video = Tab(page, "Video")
+    video.choose(slide)
+    video.draw("line", ((0.01, 0.5), (0.99, 0.5)), "door")
+    expect(video.sheet.locator(".way i")).to_have_css("rotate", re.compile(r"^(90|89\.9)"))
+    for totals in (r"^[1-9]\d* in, 0 out", r"^0 in, [1-9]"):
+        video.press("Count the video")
+        expect(video.card("across door")).to_have_text(re.compile(totals))
+        video.press("Swap in and out")
 
 
 def test_a_compared_photos_pictures_and_downloads_name_their_model(page, ranged, scene, tmp_path):
@@ -419,6 +455,7 @@ def test_the_operators_alert_outlasts_drawing_and_an_outage(page, gate, tmp_path
     tab.select("Model", "tmtb-nano")
     expect(tab.card("in queue, by tmtb-nano")).to_be_visible()
     expect(alert).to_contain_text("by ranged")
+    expect(tab.card("people, by tmtb-nano")).to_contain_text("outside the masks")
     (zone,) = read_zones(tab.download("Download the zone file", tmp_path))
     assert (zone.name, zone.source) == ("queue", CAMERA)
 

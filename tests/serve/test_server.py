@@ -63,8 +63,10 @@ ZONES = {
     "size": [480, 352],
     "zones": [
         {"name": "left", "polygon": [[0, 0], [240, 0], [240, 352], [0, 352]], "area": 20, "limit": 2},
-        {"name": "all"},
+        {"name": "all", "area": 2, "density_limit": 0.5},
+        {"name": "poster", "polygon": [[300, 0], [480, 0], [480, 200]], "exclude": True},
     ],
+    "lines": [{"name": "door", "from": [10, 200], "to": [400, 200]}],
 }
 
 

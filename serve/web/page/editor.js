@@ -179,7 +179,7 @@ export class Editor {
     const { shapes } = this.state;
     const unusable = shapes.find((shape) => problemOf(shape, shapes));
     if (unusable) throw new Error(`Finish or remove “${unusable.name}” first.`);
-    await download("zones.save", { zones: toZoneFile(shapes, this.source) });
+    await download("zones.save", { zones: toZoneFile(shapes, (shape) => this.source ?? shape.source) });
   }
 
   async #open(input) {

@@ -20,7 +20,8 @@ export function newShape(kind, others) {
 export function problemOf(shape, all) {
   const { kind, corners } = shape;
   if (!tidied(shape.name)) return "Give it a name.";
-  if (all.find((other) => tidied(other.name) === tidied(shape.name)) !== shape) return "Give it a name of its own.";
+  const first = all.find((other) => other.kind === kind && tidied(other.name) === tidied(shape.name));
+  if (kind !== "mask" && first !== shape) return "Give it a name of its own.";
   if (kind === "line") return corners.length < 2 || `${corners[0]}` === `${corners[1]}` ? "Click its two ends." : null;
   if ((corners.length || kind === "mask") && !hasArea(corners)) return "Click three or more corners, not on one line.";
   const wrong = typed(shape).find((key) => !NUMBERS[key].form.test(shape[key].trim()));
@@ -33,12 +34,12 @@ function hasArea([first, ...rest]) {
   return arms.some(([ax, ay]) => arms.some(([bx, by]) => Math.abs(ax * by - ay * bx) > 1e-7));
 }
 
-/** The text of a zone file with the usable shapes, or "" if there is none. */
-export function toZoneFile(shapes, source) {
+/** The text of a zone file with the usable shapes, or "" if there is none. By default they are for any source. */
+export function toZoneFile(shapes, sourceOf = () => undefined) {
   const file = { zones: [], lines: undefined };
   for (const shape of shapes.filter((one) => !problemOf(one, shapes))) {
     const { kind, corners } = shape;
-    const table = { name: tidied(shape.name), source };
+    const table = { name: tidied(shape.name), source: sourceOf(shape) };
     if (kind === "line") {
       (file.lines ??= []).push({ ...table, from: corners[0], to: corners[1] });
       continue;
@@ -53,8 +54,14 @@ export function fromZoneFile(text) {
   const { zones = [], lines = [] } = JSON.parse(text);
   const numbers = (zone) => Object.fromEntries(Object.keys(NUMBERS).map((key) => [key, `${zone[key] ?? ""}`]));
   return [
-    ...zones.map((zone) => ({ kind: zone.exclude ? "mask" : "zone", name: zone.name, corners: zone.polygon, ...numbers(zone) })),
-    ...lines.map((line) => ({ kind: "line", name: line.name, corners: [line.from, line.to] })),
+    ...zones.map(({ name, source, polygon, exclude, ...rest }) => ({
+      kind: exclude ? "mask" : "zone",
+      name,
+      source,
+      corners: polygon,
+      ...numbers(rest),
+    })),
+    ...lines.map(({ name, source, from, to }) => ({ kind: "line", name, source, corners: [from, to] })),
   ];
 }
 

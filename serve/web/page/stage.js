@@ -59,7 +59,7 @@ export class Stage {
   /** `counts` has each zone's count and alert. `fixed` shapes bring their own, and cannot be edited. */
   showShapes(shapes, counts, fixed) {
     const all = [
-      ...fixed.map((shape) => ({ ...shape, kind: "fixed" })),
+      ...fixed,
       ...shapes.map((shape) => ({ ...shape, ...(shape.kind === "zone" && counts.get(tidied(shape.name))) })),
     ].filter((shape) => shape.corners.length);
     const look = ({ kind, alert }) => (alert ? `${kind} alert` : kind);
