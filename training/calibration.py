@@ -22,7 +22,7 @@ FEWEST_PHOTOS = 20
 
 _MOST_PHOTOS = 400
 _FOLDS = 8
-_SHRINKING = 2e-3  # of the weights towards zero, against the mean pinball loss
+_SHRINKING = 3e-4  # of the weights towards zero, against the mean pinball loss
 
 
 def _compressed(image: Image.Image, quality: int) -> Image.Image:
@@ -57,7 +57,7 @@ def calibrate(
     # A few photos can show that a range is too narrow, but hardly that it is too wide.
     ends = np.array([[weights.get(name, 0) for name in CLUES] for weights in (start.low, start.high)])
     table, errors = _arrays(seen, start)
-    return _widened(start, ends, max(0, _margin(table @ ends.T, errors)), start.photos)
+    return _widened(start, ends, _margins(table @ ends.T, errors).clip(0), start.photos)
 
 
 def observe(model: Model, samples: Sequence[Sample], rules: Calibration) -> list[Observation]:
@@ -87,8 +87,8 @@ def fit(seen: Sequence[Observation], rules: Calibration) -> Calibration:
         unseen[folds == fold] = table[folds == fold] @ _ends(table[folds != fold], errors[folds != fold]).T
     # A picture of nobody is nearly always right, and would make up for ranges that miss crowds.
     peopled = np.array([one.true_count > 0 or one.counted > 0 for one in seen])
-    margin = _margin(unseen[peopled], errors[peopled]) if peopled.any() else 0
-    return _widened(rules, _ends(table, errors), margin, len(set(photos)))
+    margins = _margins(unseen[peopled], errors[peopled]) if peopled.any() else np.zeros(2)
+    return _widened(rules, _ends(table, errors), margins, len(set(photos)))
 
 
 def _arrays(
@@ -114,13 +114,15 @@ def _quantile_weights(
     return lower - upper
 
 
-def _margin(ends: NDArray[np.float64], errors: NDArray[np.float64]) -> float:
-    misses = np.maximum(ends[:, 0] - errors, errors - ends[:, 1])
-    return float(np.quantile(misses, min(1, COVERAGE * (1 + 1 / len(misses))), method="higher"))
+def _margins(ends: NDArray[np.float64], errors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How far each end must move outwards for it to miss one count in twenty."""
+    misses = np.column_stack([ends[:, 0] - errors, errors - ends[:, 1]])
+    return np.quantile(misses, min(1, (1 + COVERAGE) / 2 * (1 + 1 / len(misses))), axis=0, method="higher")
 
 
-def _widened(rules: Calibration, ends: NDArray[np.float64], margin: float, photos: int) -> Calibration:
+def _widened(
+    rules: Calibration, ends: NDArray[np.float64], margins: NDArray[np.float64], photos: int
+) -> Calibration:
+    ends = ends + np.outer(margins * (-1, 1), np.array(CLUES) == "always")
     low, high = (dict(zip(CLUES, weights.round(4).tolist(), strict=True)) for weights in ends)
-    for weights, side in ((low, -1), (high, 1)):
-        weights["always"] = round(weights["always"] + side * margin, 4)
     return replace(rules, low=low, high=high, photos=photos)
