@@ -8,6 +8,7 @@ import typer
 
 from crowdzoo.backends import BACKENDS, PRECISIONS
 from crowdzoo.errors import CrowdzooError
+from crowdzoo.results.monitor import Monitor
 from crowdzoo.results.zones import Zone, refuse_unmatched, zones_for
 
 if TYPE_CHECKING:
@@ -41,19 +42,30 @@ Public = Annotated[bool, flag("--public", "Let anyone see the Hub repository.")]
 Zones = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Count in these zones: JSON, or a labelme file.")
 ]
-Webhook = Annotated[str | None, typer.Option(metavar="URL", help="POST the zones' alerts here.")]
+Webhook = Annotated[str | None, typer.Option(metavar="URL", help="POST alerts and cameras' events here.")]
 FrozenAfter = Annotated[
     float, typer.Option(metavar="SECONDS", min=0, help="A camera unchanged this long is frozen. 0: never.")
 ]
+IgnoreView = Annotated[
+    bool, flag("--ignore-view", "Do not check cameras for blur or movement, as for those that pan.")
+]
+Remind = Annotated[
+    float, typer.Option(metavar="MINUTES", min=0, max=10_080, help="Repeat what still stands. 0: never.")
+]
+Heartbeat = Annotated[
+    float, typer.Option(metavar="MINUTES", min=0, max=10_080, help="Say that cameras are watched. 0: never.")
+]
 
 
-def zones_in_use(zones: list[Zone], sources: Sequence[str], webhook: str | None) -> list[Zone]:
+def zones_in_use(
+    zones: list[Zone], sources: Sequence[str], webhook: str | None, *, live: bool = False
+) -> list[Zone]:
     """Every zone must be for one of the sources, and no source may have two of one name."""
     refuse_unmatched(zones, sources)
     for source in sources if zones else ():
         zones_for(zones, source)
-    if webhook and all(zone.limit is None for zone in zones):
-        raise CrowdzooError("--webhook sends alerts, so it needs --zones with a limit")
+    if webhook and not live and all(zone.limit is None for zone in zones):
+        raise CrowdzooError("--webhook sends alerts, so it needs a camera, or --zones with a limit")
     return zones
 
 
@@ -63,3 +75,12 @@ def open_webhook(address: str | None) -> "webhook.Webhook | None":
     from crowdzoo.sinks import webhook
 
     return webhook.Webhook(address)
+
+
+def open_monitor(
+    alerts: "webhook.Webhook | None", ignore_view: bool, remind: float, heartbeat: float
+) -> Monitor:
+    standing = alerts.standing if alerts else ()
+    return Monitor(
+        check_view=not ignore_view, remind_minutes=remind, heartbeat_minutes=heartbeat, standing=standing
+    )

@@ -12,6 +12,8 @@ from crowdzoo._util.progress import print_above, progress_bar
 from crowdzoo.inputs.addresses import FROZEN_AFTER, refuse_namesakes
 from crowdzoo.inputs.sources import expand, is_stream, may_be_camera, name_of
 from crowdzoo.predictor.cluster import count_on_ray
+from crowdzoo.results.events import levels_text
+from crowdzoo.results.monitor import row_of
 from crowdzoo.results.zones import read_zones
 from crowdzoo.serve.commands import options
 from crowdzoo.serve.interrupts import Interrupts
@@ -41,6 +43,9 @@ def predict(
     webhook: options.Webhook = None,
     every: Annotated[int, typer.Option(metavar="N", min=1, help="Count every Nth frame.")] = 1,
     frozen_after: options.FrozenAfter = FROZEN_AFTER,
+    ignore_view: options.IgnoreView = False,
+    remind: options.Remind = 0,
+    heartbeat: options.Heartbeat = 0,
     ray: Annotated[bool, options.flag("--ray", "Spread the files over a Ray cluster.")] = False,
     backend: options.Backend = "auto",
     device: options.Device = "auto",
@@ -58,7 +63,9 @@ def predict(
     if labelme and video:
         raise CrowdzooError("--labelme takes photo files only, since each label file points to one")
     refuse_namesakes(item for item in inputs if isinstance(item, Camera))
-    used_zones = options.zones_in_use(read_zones(zones), [name_of(item) for item in inputs], webhook)
+    used_zones = options.zones_in_use(
+        read_zones(zones), [name_of(item) for item in inputs], webhook, live=live
+    )
     loading: dict[str, Any] = {"model": model, "backend": backend, "device": device, "precision": precision}
     streaming: dict[str, Any] = {
         "scale": scale,
@@ -91,6 +98,7 @@ def predict(
             say(f"error: {printable(str(error))}")
             bar.update()
 
+        monitor = options.open_monitor(alerts, ignore_view, remind, heartbeat)
         items: Generator[Any] = (
             counter.stream(inputs, on_error=report, standing=alerts.standing if alerts else (), **streaming)
             if counter
@@ -101,7 +109,9 @@ def predict(
                 report(item)
                 continue
             with interrupts.held():  # so that every output ends on the same, whole row
-                row = item if isinstance(item, dict) else item.to_dict()
+                if isinstance(row := item, Result | Outage):
+                    item, events = monitor.follow(item)
+                    row = row_of(item, events)
                 interrupts.watching = "clock" in row
                 if alerts:  # first, so that no other output's failure loses one
                     alerts.write(row)
@@ -124,12 +134,21 @@ def predict(
 
 def _as_text(row: dict[str, Any]) -> str:
     where = row["source"] + (f" at {row['time']:.2f} s" if "time" in row else "")
+    events = [event for event in row.get("events", ()) if event["event"] not in ("raised", "cleared")]
+    news = "".join(f" {event['event'].upper()}: {event['text']}" for event in events)
     if row["count"] is None:
-        return f"{where}: no count, {row['status']}: {row['reason']}"
+        return f"{where}: no count, {row['status']}: {row['reason']}{news and '.'}{news}"
     zones = ", ".join(f"{name} {zone['count']}" for name, zone in row.get("zones", {}).items())
+    zones += "".join(
+        f", {name} {line['in']} in {line['out']} out"
+        for name, line in row.get("lines", {}).items()
+        if line["in"] is not None
+    )
+    zones = zones.removeprefix(", ")
     alerts = "".join(
-        " ALERT {event}: {zone} has {count}, limit {limit}.".format(**a) for a in row.get("alerts", ())
+        f" ALERT {alert['event']}: {alert['zone']} has {levels_text(alert)}."
+        for alert in row.get("alerts", ())
     )
     likely = ", likely {} to {}".format(*row["range"]) if row["range"] else ""
     likely += f" [{row['why_wide']}]" if "why_wide" in row else ""
-    return f"{where}: {row['count']}{likely}{zones and f' ({zones})'}{alerts}"
+    return f"{where}: {row['count']}{likely}{zones and f' ({zones})'}{alerts}{news}"

@@ -18,7 +18,8 @@ _VIDEO_FACTOR = 10
 _MOST_STORED = 10  # uploads of the largest size
 _UPLOAD, _FILE = "/gradio_api/upload", "/gradio_api/file="
 _POSTED = re.compile(
-    r"/v1/predict|/gradio_api/(upload|queue/join|run/predict/?|cancel|reset/?|stream/\w+(/close)?)"
+    r"/v1/predict|/v1/site/(acknowledge|accept-view|test)"
+    r"|/gradio_api/(upload|queue/join|run/predict/?|cancel|reset/?|stream/\w+(/close)?)"
 )
 _FETCHED = re.compile(
     r"/gradio_api/(file=.*|info/?|app_id/?|queue/data|upload_progress|heartbeat/.+)|/(?!gradio_api/).*"
@@ -80,11 +81,11 @@ class Guard:
             raise HTTPException(
                 403, "This server answers on localhost only. Behind a proxy, give it a --token."
             )
-        if not self._token or request.scope["path"] == "/health":
+        if not self._token or request.scope["path"] in ("/health", "/ready"):
             return None
         linked = request.query_params.get("token", "").replace(" ", "+")  # in a query, + reads as a space
-        if request.scope["path"] == "/" and self._is_token(linked):
-            response = RedirectResponse("./", 303)
+        if request.scope["path"] in ("/", "/dashboard") and self._is_token(linked):
+            response = RedirectResponse("." + request.scope["path"], 303)
             response.set_cookie(_COOKIE, self._token, httponly=True, samesite="lax")
             return response
         bearer = re.sub(r"(?i)^bearer +", "", request.headers.get("authorization", ""))

@@ -16,7 +16,9 @@ from starlette.types import ASGIApp
 
 from crowdzoo import CrowdzooError
 from crowdzoo.serve.web.api import add_api
+from crowdzoo.serve.web.dashboard import add_dashboard
 from crowdzoo.serve.web.guard import Guard, is_loopback
+from crowdzoo.serve.web.readiness import add_readiness
 from crowdzoo.serve.web.service import Service
 from crowdzoo.serve.web.uploads import uploads_folder
 
@@ -45,7 +47,7 @@ def run_server(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port."
         ) from error
     with listener, uploads_folder() as uploads, service.watching():
-        app = _build_app(service, queue, uploads)
+        app = _build_app(service, queue, uploads, public=public)
         guarded = Guard(
             app, token=token, local_only=not (token or public), upload_bytes=upload_bytes, uploads=uploads
         )
@@ -53,6 +55,7 @@ def run_server(
         server = _Server(settings)
         server.heed_signals()
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+        address += "dashboard" if service.venue else ""
         say(f"Open {address}?token={made_up or 'TOKEN'}" if token else f"Open {address}")
         server.run([listener])
 
@@ -70,12 +73,15 @@ class _Server(uvicorn.Server):
             super().handle_exit(sig, frame)
 
 
-def _build_app(service: Service, queue: int, uploads: Path) -> ASGIApp:
+def _build_app(service: Service, queue: int, uploads: Path, *, public: bool) -> ASGIApp:
     os.environ["GRADIO_TEMP_DIR"] = str(uploads)
     from crowdzoo.serve.web.demo import mount_demo
 
     # FastAPI's own documentation pages load their scripts from other hosts.
     app = FastAPI(title="crowdzoo", version=version("crowdzoo"), docs_url=None, redoc_url=None)
     add_api(app, service, queue)
+    add_readiness(app, service)
+    if service.venue:
+        add_dashboard(app, service.venue, read_only=public)
     mount_demo(app, service, uploads)
     return app

@@ -23,6 +23,7 @@ from crowdzoo.sinks.webhook import Webhook
 
 NANO = "consistent-point-nano"
 ZONES = [Zone("all", limit=8)]
+ALERT = {"event": "raised", "count": 9, "limit": 8}
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +134,7 @@ def test_a_refused_alert_stops_no_other_and_an_absent_receiver_is_waited_for(
     monkeypatch.setattr("crowdzoo.sinks.webhook._PAUSES", (0, 0))
     camera.post_statuses = iter(answers)
     with closing(Webhook(camera.url)) as webhook:
-        webhook.write({"alerts": [{"zone": zone} for zone in "abc"]})
+        webhook.write({"source": "a.jpg", "alerts": [ALERT | {"zone": zone} for zone in "abc"]})
         if 503 in answers:
             until(iter(lambda: time.sleep(0.01), 1), lambda _: camera.posts)
     assert "".join(json.loads(post)["zone"] for post in camera.posts) == arrived

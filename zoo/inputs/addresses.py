@@ -1,5 +1,6 @@
 """Which sources are video, and which are cameras."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -31,8 +32,16 @@ class Camera:
     address: str = field(repr=False)
     name: str = ""
     """What results and zone files call it. By default, the parts of the address that hold no secret."""
+    rotation: int = 0
+    """Degrees clockwise that set its picture upright: 0, 90, 180 or 270."""
+    rate: float | None = None
+    """The most counts a second. By default, as many as the model manages."""
 
     def __post_init__(self) -> None:
+        if self.rotation not in (0, 90, 180, 270):
+            raise CrowdzooError(f"A camera's rotation must be 0, 90, 180 or 270, not {self.rotation!r}")
+        if self.rate is not None and not 0 < self.rate < math.inf:
+            raise CrowdzooError(f"A camera's rate must be a number above 0, not {self.rate!r}")
         object.__setattr__(self, "address", str(self.address).strip())
         if not is_camera(self.address) and not is_web_address(self.address):
             raise CrowdzooError(
@@ -48,6 +57,8 @@ class Feed:
     source: str
     live: bool = False
     rate: float = 25.0
+    trusted_until: float = math.inf
+    """While its view is in doubt, the time of its last good one. Later frames clear no alert."""
 
 
 def is_camera(text: str) -> bool:

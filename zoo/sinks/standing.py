@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 
 from crowdzoo.models.stored import home_folder
+from crowdzoo.results.events import Event
+from crowdzoo.results.monitor import OFFLINE
 
 
 class StandingAlerts:
@@ -19,8 +21,10 @@ class StandingAlerts:
     def __contains__(self, camera_and_zone: object) -> bool:
         return os.path.lexists(self._file(camera_and_zone))
 
-    def record(self, camera: str, zone: str, *, raised: bool) -> None:
-        self._change((camera, zone), raised=raised)
+    def note(self, event: Event) -> None:
+        """Only a camera's events have a clock. A file is counted afresh by each run."""
+        if event.clock and event.event in ("raised", "cleared", "offline", "online"):
+            self._change((event.source, event.zone or OFFLINE), raised=event.event in ("raised", "offline"))
 
     def _change(self, key: object, *, raised: bool) -> None:
         try:

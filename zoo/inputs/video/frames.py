@@ -32,6 +32,7 @@ _UNTRUSTED = (
     f"or name the host in {network.UNVERIFIED_HOSTS}"
 )
 _MOST_STRETCH = 4.0  # a pixel's shape beyond this is a mistake in the header
+_TURNED_CLOCKWISE = {1: 6, 6: 3, 3: 8, 8: 1, 2: 7, 7: 4, 4: 5, 5: 2}  # EXIF orientations
 
 
 class Frame(Picture):
@@ -45,10 +46,19 @@ class Frame(Picture):
     time: float
 
     def __init__(
-        self, decoded: av.VideoFrame, feed: Feed, index: int, time: float, clock: datetime | None = None
+        self,
+        decoded: av.VideoFrame,
+        feed: Feed,
+        index: int,
+        time: float,
+        clock: datetime | None = None,
+        rotation: int = 0,
     ) -> None:
+        """`rotation` turns it further, in degrees clockwise."""
         self.source, self.feed, self.frame, self.time, self.clock = feed.source, feed, index, time, clock
         self._video_frame, self._orientation = decoded, _orientation(decoded)
+        for _ in range(rotation // 90):
+            self._orientation = _TURNED_CLOCKWISE[self._orientation]
         self.width, self.height = _shown_size(decoded)[:: -1 if self.is_turned else 1]
         self._last: tuple[float, Pixels] | None = None
 

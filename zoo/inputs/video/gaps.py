@@ -10,12 +10,14 @@ from crowdzoo.inputs.addresses import Feed
 class Gap:
     feed: Feed
     status: str
-    """disconnected, damaged, blank or frozen."""
+    """disconnected, damaged, blank or frozen. From a `Monitor`, also degraded or moved."""
     reason: str
     time: float
     clock: datetime | None
     frame: int | None = None
     """A recording's. A camera's gap has a clock instead."""
+    lasted: float = 0.0
+    """Seconds since a camera last gave a live picture."""
 
     @property
     def source(self) -> str:

@@ -22,19 +22,19 @@ class PictureHealth:
         self._frozen_after = frozen_after
         self._reformatter = av.video.reformatter.VideoReformatter()
         self._reference: Any = None
-        self._changed = 0.0
+        self.changed = 0.0
 
     def fault(self, frame: av.VideoFrame, time: float) -> str | None:
         """The outage's status, if this frame is not to be counted."""
         sample = self._reformatter.reformat(frame, *SAMPLE, "gray", interpolation="POINT", threads=1)
         levels = sample.to_ndarray().astype(np.int16)
         if self._reference is None or _differs(levels, self._reference):
-            self._reference, self._changed = levels, time
-        may_be_freezing = self._frozen_after and time - self._changed < FROZEN_AFTER
-        self.alive = self._changed if may_be_freezing else time
+            self._reference, self.changed = levels, time
+        may_be_freezing = self._frozen_after and time - self.changed < FROZEN_AFTER
+        self.alive = self.changed if may_be_freezing else time
         if is_blank(levels):
             return "blank"
-        return "frozen" if 0 < self._frozen_after <= time - self._changed else None
+        return "frozen" if 0 < self._frozen_after <= time - self.changed else None
 
 
 def _differs(levels: np.ndarray, reference: np.ndarray) -> bool:

@@ -79,8 +79,13 @@ def _packets(container: Any, stream: Any) -> Iterator[tuple[Any, bool]]:
 
 
 class _LiveFrame(Frame):
-    alive: float
+    unfrozen: float
     """See `PictureHealth.alive`."""
+
+    @property
+    def alive(self) -> float:
+        """The last time at which the picture is known to have shown its scene as it was."""
+        return min(self.unfrozen, self.feed.trusted_until)
 
 
 class _Reader:
@@ -91,6 +96,8 @@ class _Reader:
         self._feed, self._health = Feed(camera.name, live=True), PictureHealth(frozen_after)
         self._started, self._numbers = time.monotonic(), itertools.count()
         self._failures = self._refusals = 0
+        self._rotation, self._period = camera.rotation, 1 / camera.rate if camera.rate else 0.0
+        self._next_count = self._last_picture = 0.0
         self._newest: Frame | Gap | None = None
         self._taken: Frame | Gap | None = None
         self._overtaken: Frame | None = None
@@ -114,14 +121,18 @@ class _Reader:
         newest = self._overtaken or newest
         if isinstance(newest, Gap) and isinstance(taken, Gap) and newest.status == taken.status:
             return self._now() - taken.time >= _REPEAT_OUTAGE_SECONDS
-        return isinstance(newest, Gap) or self._is_due(newest)
+        return isinstance(newest, Gap) or (self._is_due(newest) and self._now() >= self._next_count)
 
     def take(self) -> Frame | Gap:
         item, self._overtaken = self._overtaken or self._newest, None
         assert item is not None
-        # Each report of an outage has its own time.
-        self._taken = self._outage(item.status, item.reason) if isinstance(item, Gap) else item
-        return self._taken
+        if isinstance(item, Gap):
+            item = self._outage(item.status, item.reason)  # each report of an outage has its own time
+            self._next_count = min(self._next_count, item.time + _RETRY_SECONDS)
+        else:  # a frame that comes a little late does not put off the next
+            self._next_count = max(self._next_count + self._period, self._now() + self._period / 4)
+        self._taken = item
+        return item
 
     def _is_due(self, frame: Frame | None) -> bool:
         if frame and isinstance(self._taken, Frame):
@@ -188,8 +199,8 @@ class _Reader:
             return self._outage("damaged", "the picture is damaged")
         if fault := self._health.fault(decoded, now):
             return self._outage(fault, f"the picture is {fault}")
-        frame = _LiveFrame(decoded, self._feed, number, now, datetime.now(UTC))
-        frame.alive = self._health.alive
+        frame = _LiveFrame(decoded, self._feed, number, now, datetime.now(UTC), self._rotation)
+        frame.unfrozen, self._last_picture = self._health.alive, now
         return frame
 
     def _publish(self, item: Frame | Gap) -> None:
@@ -203,7 +214,8 @@ class _Reader:
             self._changed.notify_all()
 
     def _outage(self, status: str, reason: str) -> Gap:
-        return Gap(self._feed, status, reason, self._now(), datetime.now(UTC))
+        now, since = self._now(), self._health.changed if status == "frozen" else self._last_picture
+        return Gap(self._feed, status, reason, now, datetime.now(UTC), lasted=now - since)
 
     def _now(self) -> float:
         return time.monotonic() - self._started

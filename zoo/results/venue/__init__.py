@@ -1,0 +1,1 @@
+"""A venue: its site file, and the limits of its places."""

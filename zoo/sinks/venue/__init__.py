@@ -1,0 +1,1 @@
+"""A venue's history, and the report that is made from it."""
