@@ -40,16 +40,17 @@ function showPlace(element, place) {
   const isIncomplete = place.missing?.length > 0;
   element.dataset.level = place.own_level ?? place.level;
   write(element, "h3", place.name);
-  const state = STATES[element.dataset.level];
+  const state = element.dataset.level === "ok" && place.limit === null ? "" : STATES[element.dataset.level];
   write(element, ".state", isIncomplete ? (place.level === "over" ? "Over, incomplete" : "Incomplete") : state);
   const unknown = place.at_least == null ? "No count" : `At least ${number(place.at_least)}`;
   const count = write(element, ".count", place.count === null ? unknown : number(place.count));
   count.classList.toggle("words", place.count === null);
   write(element, ".limit", place.limit === null ? "" : `limit ${number(place.limit)}`);
   const top = Math.max(1, place.limit ?? 0, ...place.trend), y = (value) => (40 - (38 * value) / top).toFixed(1);
+  const apart = 120 / Math.max(12, place.trend.length);
   const steps = place.trend.map((value, n) => {
     const pen = n && place.trend[n - 1] !== null ? "L" : "M";
-    return value === null ? "" : `${pen}${121 - place.trend.length + n} ${y(value)}h0`;
+    return value === null ? "" : `${pen}${120 - apart * (place.trend.length - 1 - n)} ${y(value)}h0`;
   });
   $(".trend", element).setAttribute("d", steps.join(""));
   $(".bar", element).setAttribute("d", place.limit === null ? "" : `M0 ${y(place.limit)}H120`);
@@ -73,7 +74,7 @@ function showCamera(card, camera) {
   write(card, ".lines", lines.join("\n"));
   const slow = `Counted ${camera.rate} times a second, of ${camera.wanted_rate}`;
   const missed = lines.length ? ": its lines may miss people" : "";
-  write(card, ".remark", camera.reason ? `No count: ${camera.reason}` : camera.is_slow ? slow + missed : "");
+  write(card, ".remark", camera.reason ?? (camera.is_slow ? slow + missed : ""));
   const accept = $(".accept", card);
   accept.hidden = camera.status !== "moved";
   accept.onclick = () => act("accept-view", { camera: camera.name });

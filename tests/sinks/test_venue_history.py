@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from venues import Stage, hall, site_of
+from venues import Stage, blurred, hall, site_of
 
 from crowdzoo import CrowdzooError
 from crowdzoo.predictor.venue import write_report
@@ -144,6 +144,15 @@ def test_a_camera_that_was_moved_while_nobody_watched_is_noticed_and_can_be_acce
         assert play(9, 20, pixels=turned) == [("restored", "bar")]
     with running(site, 3) as (state, play):
         assert play(9, 20, pixels=turned) == []
+
+
+def test_a_blurred_count_is_not_recorded_even_before_it_is_reported(running, tmp_path):
+    site = site_of(tmp_path, '[[cameras]]\nname = "bar"\naddress = 0')
+    with running(site) as (_, play):
+        play(3, 20, pixels=hall(20))
+        assert play(9, 3, pixels=blurred(hall(20))) == [("degraded", "bar")]
+    bar = write_report(site, START, START + timedelta(minutes=1), tmp_path).figures.camera("bar")
+    assert (bar.average, bar.seconds.sum()) == (20, 3)
 
 
 def test_pictures_are_kept_when_asked_and_nothing_past_the_retention(running, tmp_path):

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from PIL import Image
+
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.inputs.addresses import Feed
 from crowdzoo.inputs.video.view import View
@@ -139,7 +141,9 @@ class VenueState:
         return event
 
     def _record(self, reading: Reading, item: Result | Outage, clock: datetime) -> None:
-        place, count = reading.place, reading.count
+        place = reading.place
+        lenses = (self.monitor.cameras[key.source].lens for key in place.parts or [place.key])
+        count = None if any(lens and lens.is_in_doubt for lens in lenses) else reading.count
         is_over = count is not None and place.limit is not None and round(count) > place.limit
         if place.density_limit is not None:
             peaks = (
@@ -186,8 +190,8 @@ class VenueState:
         return getattr(place, kind) is not None or (kind == "limit" and place.density_limit is not None)
 
 
-def jpeg_of(result: Result) -> bytes:
-    picture = result.draw()
+def jpeg_of(result: Result, *, marked: bool = True) -> bytes:
+    picture = result.draw() if marked else Image.fromarray(result.picture.pixels())
     picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
     picture.save(content := io.BytesIO(), "JPEG", quality=75)
     return content.getvalue()

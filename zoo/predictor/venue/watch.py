@@ -71,7 +71,8 @@ class Venue:
             return None
         drawn = self._jpegs.get(camera)
         if not drawn or drawn[0] is not result:
-            drawn = self._jpegs[camera] = result, jpeg_of(result)
+            is_blurred = self._state.monitor.cameras[camera].fault == "degraded"  # its points mean nothing
+            drawn = self._jpegs[camera] = result, jpeg_of(result, marked=not is_blurred)
         return drawn[1]
 
     def acknowledge(self, incident: str, by: str = "") -> None:
