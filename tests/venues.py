@@ -44,7 +44,7 @@ class Stage:
         self.tracker, self.feeds, self.seen = Tracker(zones, standing), {}, {}
         self.start, self.time = start or datetime.now(UTC), 0
 
-    def item(self, name, people, pixels=None):
+    def item(self, name, people, pixels=None, head=(1, 1)):
         """With None for the people, an outage."""
         feed = self.feeds.setdefault(name, Feed(name, live=True))
         clock = self.start + timedelta(seconds=self.time)
@@ -57,5 +57,5 @@ class Stage:
         picture.feed, picture.frame, picture.time, picture.clock = feed, self.time, self.time, clock
         self.seen[name] = self.time
         return self.tracker.follow(
-            Result(picture, np.ones((people, 2), np.float32), np.ones(people, np.float32), 1)
+            Result(picture, np.full((people, 2), head, np.float32), np.ones(people, np.float32), 1)
         )

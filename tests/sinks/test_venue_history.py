@@ -155,6 +155,33 @@ def test_a_blurred_count_is_not_recorded_even_before_it_is_reported(running, tmp
     assert (bar.average, bar.seconds.sum()) == (20, 3)
 
 
+def test_a_camera_that_is_no_longer_counted_is_offline(running, tmp_path):
+    with running(site_of(tmp_path, SITE)) as (state, play):
+        play(3, 60, 5)
+        state.cameras["=hall"].heard -= 14
+        state.tick()
+        hall_row, bar_row = status_of(state)["cameras"]
+    assert (hall_row["status"], hall_row["count"], hall_row["level"]) == ("stalled", None, "over")
+    assert ("=hall", None, "offline") in state.standing and bar_row["count"] == 5
+
+
+def test_a_line_raises_the_rate_and_its_totals_for_today_outlast_a_restart(tmp_path):
+    pytest.importorskip("crowdzoo.results.gates")
+    site = site_of(
+        tmp_path,
+        '[[cameras]]\nname = "a"\naddress = 0\nlines = [{ name = "door", from = [0, 0.5], to = [1, 0.5] }]',
+    )
+    for runs in (1, 2):
+        with closing(Store(site)) as store:
+            state, stage = VenueState(site, store, [].append), Stage(site.zones["a"])
+            for step in range(40):
+                stage.time = step / 10
+                state.follow(stage.item("a", 1, hall(0), head=(100, 60 + 4 * step)))
+            store.flush()
+            assert status_of(state)["cameras"][0]["lines"] == {"door": {"in": runs, "out": 0}}
+    assert site.rate("a") == 10 and list(site.places) == [("a", None)]
+
+
 def test_pictures_are_kept_when_asked_and_nothing_past_the_retention(running, tmp_path):
     site = site_of(tmp_path, "history = { pictures = true, keep_days = 1 }" + SITE)
     with running(site) as (_, play):

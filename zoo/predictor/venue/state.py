@@ -22,6 +22,7 @@ from crowdzoo.results.venue.turnstiles import Turnstiles
 from crowdzoo.sinks.venue.store import Store
 
 _SILENT_SECONDS = 13.0  # a camera's reader would have reported an outage by then
+_WARM_UP_SECONDS = 20.0  # a model's first count is slow
 _TREND_STEP, _TREND_STEPS = 5, 120
 _PICTURE_SIDE = 960
 
@@ -36,7 +37,7 @@ class Watched:
     item: Result | Outage | None = None
     pictured: Result | None = None
     """The last result, even a degraded one, so that someone can look at it."""
-    heard: float = field(default_factory=time.monotonic)
+    heard: float = field(default_factory=lambda: time.monotonic() + _WARM_UP_SECONDS)
     counted: deque[float] = field(default_factory=lambda: deque(maxlen=30))
 
     @property
@@ -171,7 +172,7 @@ class VenueState:
             for zone in self.site.zones[name]
             if Key(name, zone.name) in self.site.places
         )
-        reason = "crowdzoo cannot count its pictures"
+        reason = "crowdzoo is too busy to count it, or counting fails"
         return Outage(Feed(name, live=True), "stalled", reason, 0, now, lasted=waited, zones=zones)
 
     def _resume_incidents(self) -> None:
