@@ -12,13 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from PIL import Image
 from venues import hall, site_of
 from videos import WebCamera, noisy, until
 
-from crowdzoo.predictor.venue import write_report
+from crowdzoo.predictor.venue import Venue, write_report
+from crowdzoo.serve.web.dashboard import add_dashboard
 
-pytest.importorskip("gradio")
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
@@ -181,6 +183,20 @@ def test_a_night_on_the_dashboard_and_its_report(site, camera, door, page, tmp_p
     assert page.locator("#downtime tbody tr").count() >= 1 and page.locator("img").count() == 0
     assert page.locator("path.mean").count() == page.locator("path.gap").count() == 4
     fits(page, "report")
+
+
+def test_a_public_dashboard_only_shows_and_a_history_can_be_turned_off(camera, model, tmp_path):
+    site = site_of(
+        tmp_path, f'history.enabled = false\n[[cameras]]\nname = "a"\naddress = "{camera.url}/live"'
+    )
+    with Venue(site, model).watching() as venue:
+        add_dashboard(app := FastAPI(), venue, read_only=True)
+        client = TestClient(app)
+        wait_for(lambda: client.get("/v1/site").json()["cameras"][0]["count"])
+        assert client.post("/v1/site/accept-view", json={"camera": "a"}).status_code == 403
+        assert client.get("/v1/site/picture?camera=b").status_code == 404
+        assert "turned off" in client.get("/v1/site/report").json()["detail"]
+    assert list(tmp_path.iterdir()) == [site.file]
 
 
 def test_check_draws_each_cameras_zones_and_changes_nothing(cli, site, camera, monkeypatch):

@@ -182,6 +182,14 @@ def test_a_line_raises_the_rate_and_its_totals_for_today_outlast_a_restart(tmp_p
     assert site.rate("a") == 10 and list(site.places) == [("a", None)]
 
 
+@pytest.mark.parametrize("back", [100, 94])
+def test_a_brief_blur_clears_no_limit_as_the_count_recovers(running, tmp_path, back):
+    site = site_of(tmp_path, 'warning_share = 0\n[[cameras]]\nname = "bar"\naddress = 0\nlimit = 99')
+    with running(site) as (_, play):
+        assert play(3, 100, pixels=hall(20)) == [("raised", "bar")]
+        assert play(5, 3, pixels=blurred(hall(20))) + play(9, back, pixels=hall(20)) == []
+
+
 def test_pictures_are_kept_when_asked_and_nothing_past_the_retention(running, tmp_path):
     site = site_of(tmp_path, "history = { pictures = true, keep_days = 1 }" + SITE)
     with running(site) as (_, play):

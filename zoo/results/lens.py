@@ -20,13 +20,14 @@ class Lens:
     def __init__(self, reference: View | None = None, fault: str | None = None) -> None:
         self.reference, self.fault = reference, fault
         self._checked, self._renewed = -math.inf, 0.0
-        self._trusted = -math.inf
+        self._trusted = self._doubted = -math.inf
         self._finding: str | None = "well" if fault is None else None
         self._since, self._shift = 0.0, (0, 0)
 
     @property
     def is_in_doubt(self) -> bool:
-        return self.fault is not None or self._finding not in ("well", None)
+        """Also for a moment after a doubt, while smoothed counts recover."""
+        return self.fault is not None or 0 <= self._checked - self._doubted <= _MENDED_SECONDS
 
     def follow(self, result: Result) -> None:
         assert result.feed and result.time is not None
@@ -39,6 +40,7 @@ class Lens:
     def accept(self) -> None:
         """Take the next good picture for the reference."""
         self.reference = self.fault = self._finding = None
+        self._doubted = -math.inf
 
     def _check(self, view: View, time: float) -> None:
         match = self.reference.find_in(view) if self.reference else None
@@ -47,6 +49,7 @@ class Lens:
         if finding != self._finding or is_panning or time < self._since:
             self._finding, self._since, self._shift = finding, time, match.shift if match else (0, 0)
         lasted = time - self._since
+        self._doubted = self._doubted if finding in ("well", None) else time
         if finding == "well" and lasted >= _MENDED_SECONDS:
             self.fault = None
         elif finding == "blurred" and lasted >= _FAULT_SECONDS:

@@ -19,6 +19,8 @@ class Reading:
     place: Place
     count: float | None = None
     """Smoothed. None in an outage, and for a total with a part in one."""
+    raw: int = 0
+    """The last count before smoothing."""
     at_least: float | None = None
     """The sum of an incomplete total's other parts."""
     alive: float = -math.inf
@@ -38,16 +40,17 @@ class Limits:
 
     def follow(self, item: Result | Outage, clock: datetime) -> tuple[list[Reading], list[Event]]:
         """The readings that this item renews, and the levels that they have passed."""
-        counts: dict[str | None, float | None] = {}
+        counts: dict[str | None, tuple[float | None, int | None]] = {}
         alive = -math.inf
         if isinstance(item, Result):
-            counts = {own.zone.name: own.smoothed_count for own in item.zones or ()}
-            counts[None] = item.smoothed_count
+            counts = {own.zone.name: (own.smoothed_count, own.count) for own in item.zones or ()}
+            counts[None] = item.smoothed_count, item.count
             alive = clock.timestamp() - (item.time or 0) + getattr(item.picture, "alive", item.time or 0)
         renewed = []
         for key, reading in self.readings.items():  # totals come last
             if key.source == item.source:
-                reading.count, reading.alive = counts.get(key.zone), alive
+                reading.count, raw = counts.get(key.zone, (None, None))
+                reading.raw, reading.alive = raw or 0, alive
                 renewed.append(reading)
             elif any(part.source == item.source for part in reading.place.parts):
                 self._add_up(reading)
@@ -61,7 +64,7 @@ class Limits:
         is_whole = len(known) == len(parts)
         total.count = round(sum(known), 2) if is_whole else None
         total.at_least = round(sum(known), 2) if known and not is_whole else None
-        total.alive = min(part.alive for part in parts)
+        total.raw, total.alive = sum(part.raw for part in parts), min(part.alive for part in parts)
 
     def _judge(self, reading: Reading, level: str, clock: datetime) -> Event | None:
         place, now = reading.place, clock.timestamp()
@@ -82,7 +85,8 @@ class Limits:
         since = reading.crossed.setdefault(level, now)
         if now - since < (_FALL_SECONDS if stands else _RISE_SECONDS):
             return None
-        if stands and reading.alive < since + _BRIDGED_SECONDS:  # it may yet prove frozen, blurred or moved
+        # It may yet prove frozen, blurred or moved, or the crowd may just have come back into sight.
+        if stands and (reading.alive < since + _BRIDGED_SECONDS or reading.raw > threshold):
             return None
         del reading.crossed[level]
         return _event(_LEVELS[level][stands], place.key, reading, clock)
