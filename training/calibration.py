@@ -77,11 +77,10 @@ def observe(model: Model, samples: Sequence[Sample], rules: Calibration) -> list
 
 
 def fit(seen: Sequence[Observation], rules: Calibration) -> Calibration:
-    """The margin comes from sets that the weights were not fitted on, as a user's photos are."""
+    """The margins come from photos that the weights were not fitted on."""
     table, errors = _arrays(seen, rules)
-    groups = np.unique([one.group for one in seen], return_inverse=True)[1]
     photos = np.array([one.photo for one in seen])
-    folds = (groups if groups.max() >= 3 else photos) % _FOLDS
+    folds = photos % _FOLDS
     unseen = np.empty((len(seen), 2))
     for fold in np.unique(folds):
         unseen[folds == fold] = table[folds == fold] @ _ends(table[folds != fold], errors[folds != fold]).T
