@@ -115,7 +115,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         alert = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.cameras[alert["source"]].report(alert["event"])
+        if alert["event"] in ("raised", "cleared"):
+            self.server.cameras[alert["source"]].report(alert["event"])
         self.send_response(204)
         self.end_headers()
 

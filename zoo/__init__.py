@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from crowdzoo.predictor.model import Model, load
     from crowdzoo.predictor.session import Session
     from crowdzoo.results.result import Outage, Result
-    from crowdzoo.results.zones import Zone
+    from crowdzoo.results.zones import Line, Zone
 
 __all__ = [
     "Camera",
     "CrowdzooError",
     "ImageError",
+    "Line",
     "Model",
     "Outage",
     "Result",

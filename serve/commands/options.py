@@ -64,7 +64,7 @@ def zones_in_use(
     refuse_unmatched(zones, sources)
     for source in sources if zones else ():
         zones_for(zones, source)
-    if webhook and not live and all(zone.limit is None for zone in zones):
+    if webhook and not live and not any(zone.has_limit for zone in zones):
         raise CrowdzooError("--webhook sends alerts, so it needs a camera, or --zones with a limit")
     return zones
 

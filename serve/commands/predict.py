@@ -37,7 +37,7 @@ def predict(
         float, typer.Option(metavar="GB", min=0.001, help="Keep this much of each camera's newest video.")
     ] = PictureSink.CAMERA_GIGABYTES,
     labelme: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save photos' points as labelme files, to correct.")
+        Path | None, typer.Option(metavar="DIR", help="Save photos and ten frames a video for labelme.")
     ] = None,
     zones: options.Zones = None,
     webhook: options.Webhook = None,
@@ -60,8 +60,6 @@ def predict(
         raise CrowdzooError("--heatmap needs --save DIR")
     if ray and (save or labelme):
         raise CrowdzooError("--ray gives rows only. Use --json or --csv, without --save and --labelme")
-    if labelme and video:
-        raise CrowdzooError("--labelme takes photo files only, since each label file points to one")
     refuse_namesakes(item for item in inputs if isinstance(item, Camera))
     used_zones = options.zones_in_use(
         read_zones(zones), [name_of(item) for item in inputs], webhook, live=live
@@ -86,7 +84,7 @@ def predict(
         table = CsvSink(csv, video=video, live=live, zones=used_zones) if csv else None
         alerts = options.open_webhook(webhook)
         printed = PrintedSink(partial(print_above, bar))
-        for sink in (alerts, printed, table, pictures):
+        for sink in (alerts, printed, table, pictures, labels):
             if sink:
                 outputs.callback(sink.close)
         outputs.callback(interrupts.hold_from_now)

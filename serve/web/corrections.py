@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field, FiniteFloat
 
+from crowdzoo.sinks.prelabels import MODEL_LABELLED
 from crowdzoo import Result
 from crowdzoo.inputs.picture import Picture
 from crowdzoo.sinks import LabelmeSink
 
-_UNTOUCHED = "model-labelled"
 _Points = Annotated[list[tuple[FiniteFloat, FiniteFloat]], Field(max_length=20_000)]
 
 
@@ -53,6 +53,6 @@ def zip_labels(result: Result, stem: str, archive: Path, *, is_corrected: bool) 
     still = save_still(result.picture, folder / f"{stem}.jpg")
     LabelmeSink(folder).write(replace(result, picture=Picture(still, source=str(still))))
     document = json.loads((file := still.with_suffix(".json")).read_bytes())
-    document["flags"] = {} if is_corrected else document["flags"] | {_UNTOUCHED: True}
+    document["flags"] = {} if is_corrected else document["flags"] | {MODEL_LABELLED: True}
     file.write_text(json.dumps(document, indent=1))
     return Path(shutil.make_archive(str(archive), "zip", folder))

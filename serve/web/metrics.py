@@ -41,7 +41,7 @@ class Metrics(Collector):
             for own in (item and item.zones) or ():
                 if own.smoothed_count is not None:
                     in_zone.add_metric([camera, own.zone.name], own.smoothed_count)
-                if own.zone.limit is not None:
+                if own.zone.has_limit:
                     alert.add_metric([camera, own.zone.name], own.alert)
         yield from (
             up,

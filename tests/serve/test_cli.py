@@ -120,14 +120,14 @@ def test_odd_names_stay_text(cli, photo):
     assert "\x1b" not in cli("predict", names[2]).out
 
 
-def test_labelme_files_train_as_they_are_and_corrections_are_kept(cli, photo):
+def test_untouched_labelme_files_are_skipped_and_corrections_are_kept(cli, photo):
     copies(photo, "set/a/x.jpg", "set/b/x.jpg")
-    first = cli("predict", "set", "--json", "--labelme", "set/labels").lines[0]
+    cli("predict", "set", "--labelme", "set/labels")
     corrected = json.loads(Path("set/labels/x-2.json").read_text())
     Path("set/labels/x-2.json").write_text(json.dumps(corrected | {"shapes": corrected["shapes"][:3]}))
     assert "Kept 2" in cli("predict", "set", "--labelme", "set/labels").err
     untouched, edited = find_dataset(Path("set")).samples
-    np.testing.assert_allclose(untouched.points, first["points"], atol=1e-3)
+    assert untouched.points is None
     assert len(edited.points) == 3
 
 

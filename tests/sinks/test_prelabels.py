@@ -114,6 +114,12 @@ def test_photos_are_copied_upright_unless_they_are_in_the_folder(nano, tmp_path,
     assert "skipped the labels of 2 images" in note
 
 
+def test_predict_saves_frames_of_a_video_for_labelme(cli):
+    write_video(Path("clip.mp4"), [crowd(count) for count in (4, 20, 9)], times=[0, 4, 8])
+    assert cli("predict", "clip.mp4", "--labelme", "frames", *NANO).status == 0
+    assert "skipped the labels of 3 images" in find_dataset(Path("frames")).notes[0]
+
+
 def test_label_studio_tasks_are_split_over_files_that_it_takes(tmp_path, monkeypatch):
     monkeypatch.setattr(label_studio, "_FILE_BYTES", 1)
     sink, feed = LabelStudioSink(tmp_path, 3), Feed("clip.avi")

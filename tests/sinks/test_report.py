@@ -99,6 +99,15 @@ def test_zones_that_touch_are_added_and_zones_that_overlap_are_refused(nano, pho
         write_report(nano, photo, separate=["a", "c"], **options)
 
 
+def test_a_mask_is_told_of_and_its_heads_are_still_blurred(nano, photo):
+    out, zones = photo.with_suffix(".html"), [Zone("poster", LEFT, exclude=True)]
+    sharp, blurred = (write_report(nano, photo, out, zones=zones, blur=blur) for blur in (False, True))
+    assert sharp.figures.count < nano.predict(photo).count
+    assert "Nobody is counted in: <bdi>poster" in sharp.file.read_text()
+    before, after = (np.asarray(Image.open(io.BytesIO(pictures_in(r.file)[0]))) for r in (sharp, blurred))
+    assert (before[:, :100] != after[:, :100]).any()
+
+
 def test_copies_are_flagged_and_never_added(nano, photos):
     shutil.copy(photos / "south.jpg", photos / "twin.jpg")
     Image.open(photos / "north-2.jpg").reduce(2).save(photos / "chat.jpg", quality=60)

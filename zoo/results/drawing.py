@@ -124,13 +124,6 @@ def _outline_text_size(canvas: Image.Image) -> int:
     return max(10, round(0.7 * _text_size(canvas)))
 
 
-def draw_corners(canvas: Image.Image, shares: Sequence[tuple[float, float]]) -> None:
-    """Those of a zone that is still being drawn."""
-    for x, y in shares:
-        ImageDraw.Draw(canvas).circle(
-            (x * canvas.width, y * canvas.height), _text_size(canvas) / 4, _ZONE, "white"
-        )
-
 
 def _text_size(canvas: Image.Image) -> int:
     return max(12, round(np.sqrt(canvas.width * canvas.height) / 34))

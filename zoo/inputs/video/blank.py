@@ -15,16 +15,19 @@ _MOST_NOISE = 12
 _EVEN_SHARE = 0.9
 
 
-def is_blank(levels: np.ndarray) -> bool:
-    """Whether a grey sample is one shade but for noise, and in the dark, but for light that seeps in."""
+def is_blank(levels: np.ndarray, *, nobody_found: bool = False) -> bool:
+    """Whether a grey sample is one shade but for noise, and in the dark, but for light that seeps in.
+
+    Static and smooth glare are blank only once nobody was found: a packed crowd's sample looks like static.
+    """
     level = np.median(levels[::4])
     if (np.abs(levels - level) <= _FLAT_LEVELS).mean() >= _FLAT_SHARE:
         return True
-    if np.median(np.abs(levels[::4] - level)) > _MOST_NOISE:  # most scenes end here
+    if not nobody_found and np.median(np.abs(levels[::4] - level)) > _MOST_NOISE:  # most scenes end here
         return False
     cells = levels.reshape(SAMPLE[1] // _CELL, _CELL, -1, _CELL).swapaxes(1, 2).reshape(-1, _CELL**2)
     shades = np.median(cells, axis=1)
-    background = _smoothed(shades) if level < _DARK_LEVEL else np.full_like(shades, level)
+    background = _smoothed(shades) if nobody_found or level < _DARK_LEVEL else np.full_like(shades, level)
     gaps = np.abs(cells - background[:, None])
     noise = 1.5 * np.median(gaps)  # its standard deviation
     is_even = (np.abs(shades - background) <= 1 + noise / 2).mean() >= _EVEN_SHARE
@@ -32,10 +35,10 @@ def is_blank(levels: np.ndarray) -> bool:
 
 
 def shows_nothing(pixels: Pixels, count: int) -> bool:
-    """For a recording's frame, which has been counted: a few people on bright, plain ground are a scene."""
+    """For a frame that has been counted: a few people on bright, plain ground are a scene."""
     rows, columns = (np.arange(n) * side // n for n, side in zip(SAMPLE[::-1], pixels.shape, strict=False))
     levels = pixels[rows[:, None], columns, 1].astype(np.int16)
-    return bool(count == 0 or levels.mean() < _DARK_LEVEL) and is_blank(levels)
+    return bool(count == 0 or levels.mean() < _DARK_LEVEL) and is_blank(levels, nobody_found=count == 0)
 
 
 def _smoothed(shades: np.ndarray) -> np.ndarray:

@@ -112,8 +112,8 @@ class Site:
         own = [replace(zone, source=glob.escape(camera.name)) for zone in zones]
         self.zones[camera.name] = zones_for(own, camera.name)
         for zone in own:
-            if not is_line(zone) and not getattr(zone, "exclude", False):
-                levels = zone.limit, warnings.get(zone.name), getattr(zone, "density_limit", None)
+            if zone.counts_people:
+                levels = zone.limit, warnings.get(zone.name), zone.density_limit
                 self._add(Place(Key(camera.name, zone.name), *levels), f"{where}: zone {zone.name!r}")
 
     def _filed_zones(self, camera: CameraSettings, where: str) -> Iterator[Zone]:

@@ -29,6 +29,8 @@ def marked_jpeg(canvas: Image.Image, result: Result, blurred: Result | None) -> 
         drawing.draw_points(canvas, result.points * factor, result.gaps() * factor)
     else:
         drawing.draw_heads(canvas, result.points * factor, result.sizes * factor)
+    for mask in result.masks:
+        drawing.draw_mask(canvas, mask.polygon, mask.name)
     for own in result.zones or ():
         drawing.draw_zone(canvas, own.zone.polygon, f"{own.zone.name}: {own.count}", own.alert)
     canvas.save(jpeg := io.BytesIO(), "JPEG", quality=85)

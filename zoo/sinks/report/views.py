@@ -33,6 +33,7 @@ class View:
     range: tuple[int, int] | None
     why_wide: str | None
     zones: tuple[ZoneCount, ...]
+    masks: list[str]
     shades: NDArray[np.float32]
     jpeg: bytes
 
@@ -53,6 +54,7 @@ class View:
             result.range,
             result.why_wide,
             result.zones or (),
+            [mask.name for mask in result.masks],
             (grey - grey.mean()) / max(grey.std(), _FLAT),
             marked_jpeg(canvas, result, blurred),
         )
