@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field, FiniteFloat
 
-from crowdzoo.sinks.prelabels import MODEL_LABELLED
 from crowdzoo import Result
 from crowdzoo.inputs.picture import Picture
 from crowdzoo.sinks import LabelmeSink
+from crowdzoo.sinks.prelabels import MODEL_LABELLED
 
 _Points = Annotated[list[tuple[FiniteFloat, FiniteFloat]], Field(max_length=20_000)]
 

@@ -51,3 +51,12 @@ def test_supervision_gets_a_box_around_each_head(name, scene):
     if result.sizes is not None:
         np.testing.assert_allclose(detections.box_area, result.sizes**2, rtol=1e-3)
     assert len(model.predict(np.zeros((64, 64, 3), np.uint8)).to_supervision()) == 0
+
+
+@pytest.mark.parametrize("kind", ["static", "glare"])
+def test_static_and_glare_clear_no_alert(nano, scene, kind):
+    rng, camera = np.random.default_rng(0), nano.session(zones=[Zone("all", EVERYWHERE, limit=10)])
+    shade, noise = (128, 60) if kind == "static" else (np.linspace(120, 240, 480)[:, None], 2)
+    spoiled = [rng.normal(shade, noise, (352, 480, 3)).clip(0, 255).astype(np.uint8) for _ in range(12)]
+    items = [camera.predict(frame, number / 2) for number, frame in enumerate([scene[0]] * 6 + spoiled)]
+    assert all(item.count is None and item.zones[0].alert for item in items[6:])

@@ -166,7 +166,6 @@ def test_a_camera_that_is_no_longer_counted_is_offline(running, tmp_path):
 
 
 def test_a_line_raises_the_rate_and_its_totals_for_today_outlast_a_restart(tmp_path):
-    pytest.importorskip("crowdzoo.results.gates")
     site = site_of(
         tmp_path,
         '[[cameras]]\nname = "a"\naddress = 0\nlines = [{ name = "door", from = [0, 0.5], to = [1, 0.5] }]',

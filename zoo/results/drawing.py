@@ -124,7 +124,6 @@ def _outline_text_size(canvas: Image.Image) -> int:
     return max(10, round(0.7 * _text_size(canvas)))
 
 
-
 def _text_size(canvas: Image.Image) -> int:
     return max(12, round(np.sqrt(canvas.width * canvas.height) / 34))
 

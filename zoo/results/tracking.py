@@ -51,12 +51,14 @@ class Tracker:
         self._scenes: WeakKeyDictionary[Any, _Scene] = WeakKeyDictionary()
 
     def follow(self, item: Result | Gap) -> Result | Outage:
-        """A recording's blank frame becomes an outage here. A camera's reader has made its own."""
+        """A blank frame becomes an outage here. A camera's reader has caught the plainer kinds itself."""
         if isinstance(item, Gap):
             return self.interrupt(item)
-        if item.feed and not item.feed.live and shows_nothing(item.picture.pixels(item.scale), item.count):
+        feed, picture = item.feed, item.picture
+        if feed and not (feed.live and item.count) and shows_nothing(picture.pixels(item.scale), item.count):
+            frame = None if feed.live else item.frame
             return self.interrupt(
-                Gap(item.feed, "blank", "the picture is blank", item.time or 0, None, item.frame)
+                Gap(feed, "blank", "the picture is blank", item.time or 0, picture.clock, frame)
             )
         return self.track(item)
 

@@ -19,7 +19,7 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.inputs.addresses import Camera
 from crowdzoo.inputs.names import redacted
 from crowdzoo.results.venue.settings import CameraSettings, SiteSettings, TotalSettings, with_secrets
-from crowdzoo.results.zones import Zone, read_zones, zones_for
+from crowdzoo.results.zones import Line, Zone, read_zones, zones_for
 
 _MOST_BYTES = 2**20
 _LINE_RATE = 10.0
@@ -86,7 +86,7 @@ class Site:
         return [with_secrets(hook.url, f"{self.file}: webhook {number}") for number, hook in hooks]
 
     def lines(self, camera: str) -> list[str]:
-        return [zone.name for zone in self.zones[camera] if is_line(zone)]
+        return [zone.name for zone in self.zones[camera] if isinstance(zone, Line)]
 
     def rate(self, camera: str) -> float:
         own = next(own for own in self.settings.cameras if own.name == camera)
@@ -156,10 +156,6 @@ class Site:
 
     def _path(self, name: str) -> Path:
         return self.file.parent / Path(name).expanduser()
-
-
-def is_line(zone: Zone) -> bool:
-    return len(zone.polygon) == 2
 
 
 def _read_settings(file: Path) -> SiteSettings:
