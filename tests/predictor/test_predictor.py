@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -184,4 +185,17 @@ def test_prediction_needs_no_torch_and_reports_to_nobody(photo, tmp_path, backen
     command = [sys.executable, "-c", WATCHED, backend, photo]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     assert done.stdout == "[]\n"
-    assert list(home.iterdir()) == []  # both runtimes keep an identifier there when they report
+    # Both runtimes keep an identifier there when they report.
+    assert {file.suffix for file in home.rglob("*") if file.is_file()} <= {".openvino"}
+
+
+def test_a_kept_program_gives_the_same_points_and_a_damaged_one_is_built_again(photo):
+    pytest.importorskip("openvino")
+    first = crowdzoo.load("consistent-point-nano").predict(photo).points
+    kept = list(Path(os.environ["CROWDZOO_HOME"]).rglob("*.openvino"))
+    written = [file.stat().st_mtime_ns for file in kept]
+    np.testing.assert_array_equal(crowdzoo.load("consistent-point-nano").predict(photo).points, first)
+    assert kept and written == [file.stat().st_mtime_ns for file in kept]
+    for file in kept:
+        file.write_bytes(file.read_bytes()[:-5000] + bytes(5000))
+    np.testing.assert_array_equal(crowdzoo.load("consistent-point-nano").predict(photo).points, first)

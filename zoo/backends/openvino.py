@@ -5,12 +5,14 @@ import math
 import queue
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from crowdzoo.backends.base import HEAD_TENSOR, Backend, Images, Outputs, choose_precision, graph_source
+from crowdzoo.backends.cache import cache_file, recall, remember
 from crowdzoo.backends.quiet import import_openvino
 from crowdzoo.backends.winograd import rewrite_convolutions
 from crowdzoo.errors import CrowdzooError
@@ -24,13 +26,14 @@ _CACHED_KERNELS = 1536
 _MOST_LANES = 4  # each holds a picture's maps
 _SMALL_NETWORK = 5_000_000  # weights; a larger one keeps every core busy by itself
 _CALLS_TO_SETTLE = 3
+_PROCESSOR = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES", "RANGE_FOR_STREAMS")
 
 
 class _Programs:
     """Two, so that pixel coordinates and sums stay float32 whatever the network runs in."""
 
-    def __init__(self, network: Any, decoder: Any, arithmetic: str, lanes: int) -> None:
-        compiled = _compile(network, arithmetic, lanes), _compile(decoder, "fp32", lanes)
+    def __init__(self, network: Any, decoder: Any, arithmetic: str, kept: str | None, lanes: int) -> None:
+        compiled = _compile(network, arithmetic, lanes, kept), _compile(decoder, "fp32", lanes, kept)
         self._free: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         for _ in range(lanes):
             self._free.put([program.create_infer_request() for program in compiled])
@@ -57,7 +60,9 @@ class OpenVinoBackend(Backend):
         self.lanes = min(_MOST_LANES, _core().get_property("CPU", "RANGE_FOR_STREAMS")[1]) if is_small else 1
         if precision == "fp32":
             rewrite_convolutions(network)
-        self._programs = functools.cache(functools.partial(_Programs, network, decoder, arithmetic))
+        network.friendly_name, decoder.friendly_name = f"network in {precision}", "decoder"
+        kept = cache_file(file, "").name if is_small and isinstance(graph_source(file), bytes) else None
+        self._programs = functools.cache(functools.partial(_Programs, network, decoder, arithmetic, kept))
         self._programs(1)
         self._names = [result.get_friendly_name().split("/")[0] for result in decoder.get_results()]
         self._lock, self._running, self._lone_calls = threading.Lock(), 0, _CALLS_TO_SETTLE
@@ -127,7 +132,8 @@ def _weight_count(graph: Any) -> int:
     return sum(math.prod(node.shape) for node in graph.get_ops() if node.get_type_name() == "Constant")
 
 
-def _compile(graph: Any, precision: str, lanes: int) -> Any:
+def _compile(graph: Any, precision: str, lanes: int, source: str | None) -> Any:
+    """With the digest of its file, the program is kept: loading one is seven times as fast."""
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": _TYPES[precision],
@@ -136,4 +142,13 @@ def _compile(graph: Any, precision: str, lanes: int) -> Any:
     }
     if lanes > 1:
         settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": lanes, "ENABLE_CPU_PINNING": False}
-    return _core().compile_model(graph, "CPU", settings)
+    if source is None:
+        return _core().compile_model(graph, "CPU", settings)
+    processor = [_core().get_property("CPU", name) for name in _PROCESSOR]
+    file = cache_file(None, ".openvino", source, graph.friendly_name, settings, ov.get_version(), processor)
+    if content := recall(file):
+        with suppress(RuntimeError):
+            return _core().import_model(content, "CPU", settings)
+    program = _core().compile_model(graph, "CPU", settings)
+    remember(file, program.export_model().getvalue())
+    return program

@@ -1,6 +1,5 @@
 """A GPU path earns trust by answering one drawn picture as the CPU does."""
 
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,10 +8,11 @@ from PIL import Image
 
 from crowdzoo.backends import gpu
 from crowdzoo.backends.base import Backend
+from crowdzoo.backends.cache import cache_file
 from crowdzoo.backends.runtimes import open_on_cpu
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.models.config import ANCHORS_PER_CELL, STRIDE, ModelConfig, aligned
-from crowdzoo.models.stored import StoredModel, home_folder
+from crowdzoo.models.stored import StoredModel
 
 _PICTURE = Path(__file__).with_name("probe.jpg")  # engines store their answer to it, so it must never change
 _GRID = 4
@@ -64,15 +64,6 @@ def check_first_use(model: StoredModel, backend: Backend, card: gpu.Card) -> Non
     with suppress(OSError):  # with a read-only home, it is checked each time
         stamp.parent.mkdir(parents=True, exist_ok=True)
         stamp.touch()
-
-
-def cache_file(source: Path | None, suffix: str, *circumstances: object) -> Path:
-    """A name that changes with the source's content and with the circumstances."""
-    digest = hashlib.sha256(repr(circumstances).encode())
-    if source:
-        with source.open("rb") as stream:
-            hashlib.file_digest(stream, lambda: digest)
-    return home_folder() / "cache" / f"{digest.hexdigest()[:32]}{suffix}"
 
 
 def _version(package: str) -> str:

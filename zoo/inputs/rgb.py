@@ -96,5 +96,7 @@ def _flatten(image: Image.Image, levels: tuple[float, float] | None) -> Image.Im
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def shrunk(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))
+def shrunk(image: Image.Image, size: tuple[int, int]) -> Pixels:
+    factor = image.width // size[0]
+    is_whole = image.size == (factor * size[0], factor * size[1])
+    return np.asarray(image.reduce(factor) if is_whole else image.resize(size, Image.Resampling.BOX))

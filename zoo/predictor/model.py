@@ -5,12 +5,13 @@ import os
 import threading
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from itertools import chain, pairwise, starmap
 from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from crowdzoo._util.pipeline import ahead, batches
 from crowdzoo.backends import Backend, Outputs, open_backend
@@ -205,9 +206,13 @@ class Model:
             with self._huge_picture:
                 return self._finish(prepared._replace(pixels=self._view(picture, scale)))
 
+        first_view = cache(partial(Image.fromarray, pixels))
+
         def count_at(other: float) -> Result:
             # A smaller view is made from the first, which spares decoding the file again.
-            seen = shrunk(pixels, picture.size_at(other)) if other < scale else self._view(picture, other)
+            seen = (
+                shrunk(first_view(), picture.size_at(other)) if other < scale else self._view(picture, other)
+            )
             return self._decode(picture, other, seen, self._run(seen))
 
         outputs = outputs or self._run(pixels)

@@ -7,7 +7,8 @@ from pathlib import Path
 from crowdzoo._util.files import write_atomically
 from crowdzoo.backends import gpu
 from crowdzoo.backends.base import Backend, FixedShape, choose_precision
-from crowdzoo.backends.probe import cache_file, probe, require_agreement
+from crowdzoo.backends.cache import cache_file
+from crowdzoo.backends.probe import probe, require_agreement
 from crowdzoo.backends.runtimes import open_on_cpu
 from crowdzoo.backends.tensorrt.builder import SYSTEM, build_engine, choose_package, import_package
 from crowdzoo.backends.tensorrt.header import EngineHeader, read_header

@@ -4,13 +4,11 @@ import functools
 import importlib
 import logging
 import platform
-from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from crowdzoo._util.files import write_atomically
 from crowdzoo.backends import gpu
-from crowdzoo.backends.probe import cache_file
+from crowdzoo.backends.cache import cache_file, recall, remember
 from crowdzoo.backends.tensorrt.header import EngineHeader
 from crowdzoo.errors import CrowdzooError, is_installed, require
 from crowdzoo.models.config import ModelConfig
@@ -88,7 +86,7 @@ def build_engine(
         settings.add_optimization_profile(profile)
 
     timings_file = cache_file(None, ".timings", package, header.version, header.gpu)
-    known = timings_file.read_bytes() if timings_file.is_file() else b""
+    known = recall(timings_file) or b""
     timings = settings.create_timing_cache(known) if package == "tensorrt" else None  # RTX times nothing
     if timings is not None:  # a damaged or foreign cache only costs time
         settings.set_timing_cache(timings, ignore_mismatch=False)
@@ -98,9 +96,7 @@ def build_engine(
             f"{package} {trt.__version__} could not build the engine. Its reason is printed above."
         )
     if timings is not None:
-        with suppress(OSError):
-            timings_file.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(timings_file, bytes(timings.serialize()))
+        remember(timings_file, bytes(timings.serialize()))
     if name.encode() not in (content := bytes(plan)):
         raise CrowdzooError(f"{package} {trt.__version__} did not keep the model's config in the engine")
     return content
