@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 from PIL import Image, ImageFilter
-from videos import crowd
+from videos import SOME_SCENE, crowd
 
 from crowdzoo import Result
 from crowdzoo.inputs.addresses import Feed
@@ -53,7 +53,7 @@ class Stage:
             return self.tracker.follow(
                 Gap(feed, "disconnected", "no answer", self.time, clock, lasted=lasted)
             )
-        picture = LivePicture(np.zeros((8, 8, 3), np.uint8) if pixels is None else pixels, source=name)
+        picture = LivePicture(SOME_SCENE if pixels is None else pixels, source=name)
         picture.feed, picture.frame, picture.time, picture.clock = feed, self.time, self.time, clock
         self.seen[name] = self.time
         return self.tracker.follow(

@@ -15,6 +15,7 @@ from PIL import Image
 from crowdzoo.scenes import draw_scene
 
 _NOISE = np.random.default_rng(0)
+SOME_SCENE = np.random.default_rng(1).integers(256, size=(8, 8, 3), dtype=np.uint8)  # tiny, but not blank
 
 
 @cache

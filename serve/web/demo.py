@@ -54,7 +54,7 @@ def mount_demo(app: FastAPI, service: Service, folder: Path) -> None:
         font=["system-ui", "sans-serif"],
         font_mono=["ui-monospace", "monospace"],
     )
-    app.mount("/page", StaticFiles(directory=_PAGE))
+    app.mount("/page", StaticFiles(directory=_PAGE, follow_symlink=True))  # as some installers link files
     gr.mount_gradio_app(
         app,
         page.queue(api_open=False),

@@ -16,7 +16,7 @@ from crowdzoo.backends import Backend, gpu, probe, tensorrt
 from crowdzoo.backends.quiet import import_onnxruntime
 from crowdzoo.backends.runtimes import installed_onnx_backends
 from crowdzoo.catalogue import find_model
-from crowdzoo.export import deploy
+from crowdzoo.export import quantize
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 
@@ -26,7 +26,7 @@ CARD = gpu.Card(0, "Some GPU", "8.9", 13000)
 
 
 def assert_same_heads(result, expected, radius):
-    assert abs(result.count - expected.count) <= 2 + 0.03 * expected.count
+    assert abs(result.count - expected.count) <= 1 + 0.03 * expected.count
     assert count_matches(result.points, expected.points, radius) >= 0.9 * expected.count > 0
 
 
@@ -126,10 +126,11 @@ def test_the_bundled_int8_graphs(name, photo):
 
 
 def test_a_drifting_export_fails_with_the_figures_and_leaves_nothing(cli, write_scenes, monkeypatch):
-    def calibrate(*arguments, real=deploy.calibrate):
-        return {name: s._replace(low=s.low / 20, high=s.high / 20) for name, s in real(*arguments).items()}
+    def too_narrow(*arguments, real=quantize._calibrate):
+        ranges, seen = real(*arguments)
+        return {name: (low / 20, high / 20) for name, (low, high) in ranges.items()}, seen
 
-    monkeypatch.setattr(deploy, "calibrate", calibrate)
+    monkeypatch.setattr(quantize, "_calibrate", too_narrow)
     done = cli("export", "--precision", "int8", "--data", write_scenes(Path("set"), 4), "--out", "out")
     assert re.search(r"int8 drifts by more than 3%.*counts \d+ people against fp32's \d+", done.err)
     assert done.status == 1 and not list(Path("out").iterdir())

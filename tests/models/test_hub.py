@@ -1,11 +1,14 @@
 """The real `huggingface_hub` client against a stand-in Hub."""
 
+import os
 import shutil
+import subprocess
+import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import pytest
 from stand_in_hub import TOKEN, StandInHub
@@ -27,6 +30,7 @@ def hub(monkeypatch, tmp_path):
         "HF_TOKEN_PATH": str(tmp_path / "token"),
         "HF_HUB_DISABLE_XET": True,
         "HF_HUB_OFFLINE": False,
+        "HF_HUB_ETAG_TIMEOUT": 10,
     }
     for name, value in settings.items():
         monkeypatch.setattr(huggingface_hub.constants, name, value)
@@ -50,12 +54,20 @@ def test_push_pull_and_predict_give_the_same_points_and_then_work_offline(hub, c
     } == measured
     expected = cli("predict", photo, "--json", "--model", name).out
     assert cli("predict", photo, "--json", "--model", "hf:owner/mine").out == expected
-    assert hub.downloads == ["config.json", "model.onnx"]
+    assert hub.downloads == ["config.json", "model-int8.onnx"]
     assert not any("torch" in agent for agent in hub.agents)
     hub.shutdown()
     hub.server_close()
     assert cli("predict", photo, "--json", "--model", "hf:owner/mine").out == expected
     assert "not in the cache" in cli("predict", photo, "--model", "hf:owner/mine", "--backend", "torch").err
+
+
+def test_a_new_process_pulls_a_model(hub, cli, photo, tmp_path):
+    cli("push", SMALL, "owner/mine")
+    settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_ETAG_TIMEOUT": "10"}
+    command = [sys.executable, "-m", "crowdzoo", "predict", photo, "--model", "hf:owner/mine"]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert done.stdout == cli("predict", photo).out, done.stderr
 
 
 def test_a_second_push_leaves_no_stale_graph_and_old_revisions_still_load(hub, cli):

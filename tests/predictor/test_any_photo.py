@@ -70,8 +70,9 @@ def test_a_crowd_at_night_is_brightened_for_the_network_alone(model):
 
 
 @pytest.mark.parametrize("name", [None, "consistent-point-nano", "tmtb-nano"])
-def test_blank_and_noise_frames_hold_nobody(name):
-    model, rng, shape = crowdzoo.load(name), np.random.default_rng(0), (480, 640, 3)
+@pytest.mark.parametrize("shape", [(480, 640, 3), (1080, 1920, 3)])
+def test_blank_and_noise_frames_hold_nobody(name, shape):
+    model, rng = crowdzoo.load(name), np.random.default_rng(0)
     frames = [np.zeros(shape), np.full(shape, 255), rng.integers(256, size=shape), rng.normal(128, 20, shape)]
     assert [model.predict(frame.astype(np.uint8)).count for frame in frames] == [0] * 4
 
@@ -81,8 +82,7 @@ def test_blank_and_noise_frames_hold_nobody(name):
 def test_a_camera_in_the_dark_sees_no_crowd(name, grain):
     noise = np.random.default_rng(0).normal(15, 3.5, (480 // grain, 640 // grain)).clip(0)
     Image.fromarray(noise.astype(np.uint8)).resize((640, 480)).save(file := io.BytesIO(), "JPEG", quality=50)
-    allowed = 10 if name else 0  # only the default is gated
-    assert crowdzoo.load(name).predict(file.getvalue()).count <= allowed
+    assert crowdzoo.load(name).predict(file.getvalue()).count == 0
 
 
 def test_a_middling_crowd_needs_surer_presence_than_one_person_or_a_packed_one():

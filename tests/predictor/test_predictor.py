@@ -84,8 +84,9 @@ def test_tiles_hardly_change_the_default_models_heads(model):
 def test_an_onnx_file_works_alone(model, photo, tmp_path):
     (tmp_path / "alone.onnx").write_bytes(find_model(None).onnx.read_bytes())
     alone = crowdzoo.load(tmp_path / "alone.onnx")
-    assert alone.config == model.config
-    np.testing.assert_array_equal(alone.predict(photo).points, model.predict(photo).points)
+    assert alone.config == replace(model.config, precisions=("fp32", "bf16", "fp16"))
+    same = crowdzoo.load(precision=alone.backend.precision)
+    np.testing.assert_array_equal(alone.predict(photo).points, same.predict(photo).points)
 
 
 def test_stream_keeps_order_and_goes_on_after_a_failure(model, photo, tmp_path):
@@ -102,7 +103,8 @@ def test_stream_reads_only_a_little_ahead(model):
     taken = []
     endless = (taken.append(number) or np.zeros((16, 16, 3), np.uint8) for number in itertools.count())
     assert len(list(itertools.islice(model.stream(endless), 3))) == 3
-    assert len(taken) <= 6
+    lanes = model.backend.lanes  # each has a picture being decoded, and one being counted
+    assert len(taken) <= 3 + max(2, lanes) + lanes
 
 
 def test_batches_and_lanes_keep_order_results_and_failures(tmp_path):

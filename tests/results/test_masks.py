@@ -51,7 +51,8 @@ def test_a_masked_result_is_that_of_a_picture_without_those_heads():
 def test_saved_labels_and_videos_are_masked(cli, photo, zones, scene):
     (line,) = cli("predict", photo, "--model", NANO, *zones, "--json", "--labelme", "labels").lines
     saved = [shape["points"][0] for shape in json.loads(Path("labels/photo.json").read_text())["shapes"]]
-    assert saved == line["points"] and min(x for x, _ in saved) >= 240
+    np.testing.assert_allclose(saved, line["points"], atol=0.056)  # labels are saved to a tenth of a pixel
+    assert min(x for x, _ in saved) >= 240
     video = write_video(Path("a.mp4"), [np.asarray(scene[0])] * 2)
     first, last = cli("predict", video, "--model", NANO, *zones, "--json").lines
     assert min(x for x, _ in last["points"]) >= 240 and first["smoothed_count"] == first["count"]

@@ -22,13 +22,18 @@ def copies(photo, *names):
 
 def test_predict_prints_the_count(cli, model, photo):
     outcome = cli("predict", "photo.jpg")
-    assert (outcome.status, outcome.out) == (0, f"photo.jpg: {model.predict(photo).count}\n")
+    result = model.predict(photo)
+    reason = f" [{result.why_wide}]" if result.why_wide else ""
+    assert outcome.status == 0
+    assert outcome.out == "photo.jpg: {}, likely {} to {}{}\n".format(result.count, *result.range, reason)
 
 
 def test_json_lines_hold_the_contracts_fields(cli, model, photo):
     (line,) = cli("predict", "photo.jpg", "--json").lines
     expected = model.predict(photo)
     np.testing.assert_allclose(line.pop("points"), expected.points, atol=0.006)
+    assert (line.pop("range"), line.pop("why_wide", None)) == (list(expected.range), expected.why_wide)
+    assert line.pop("model") == "consistent-point-small"
     assert line == {"source": "photo.jpg", "width": 480, "height": 352, "scale": 1, "count": expected.count}
 
 
@@ -55,7 +60,7 @@ def test_a_second_run_does_not_count_the_first_ones_pictures(cli, photo, folder)
 @pytest.mark.parametrize(
     ("arguments", "hint"),
     [
-        (["photo.jpg", "--model", "nano"], "consistent-point-nano or tmtb-nano?"),
+        (["photo.jpg", "--model", "nano"], "'consistent-point-nano' or 'tmtb-nano'?"),
         (["photo.jpg", "--model", str(find_model(None).weights)], f"--model {find_model(None).folder}"),
         (["127.0.0.1:8554/gate"], "must start with rtsp://"),
     ],
@@ -166,12 +171,13 @@ def test_eval_gives_no_figure_when_an_image_is_unreadable(cli, write_scenes):
         ("config.json", b'{"format_version": 1, "name": 3, "architecture": {}}', "name is 3"),
         ("model.onnx", b"version https://git-lfs", "damaged"),
         ("model.onnx", b"", "damaged"),
+        ("model-int8.onnx", b"version https://git-lfs", "damaged"),
     ],
 )
 def test_a_damaged_model_folder_is_explained(cli, photo, file, content, message):
     shutil.copytree(find_model(None).folder, "mine")
     Path("mine", file).write_bytes(content)
-    outcome = cli("predict", photo, "--model", "mine")
+    outcome = cli("predict", photo, "--model", "mine", "--precision", "fp32" if file == "model.onnx" else "auto")
     assert (outcome.status, outcome.out) == (1, "")
     assert message in outcome.err
 

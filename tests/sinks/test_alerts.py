@@ -11,7 +11,7 @@ import av
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from videos import crowd, jpeg_of, noisy, until, write_video
+from videos import SOME_SCENE, crowd, jpeg_of, noisy, until, write_video
 
 import crowdzoo
 from crowdzoo import Camera, Outage, Result, Zone
@@ -53,7 +53,7 @@ def events_of(counts, seconds):
         if count is None:
             tracker.follow(Outage(feed, "damaged", "", number * seconds, None))
             continue
-        picture = Picture(np.zeros((8, 8, 3), np.uint8))
+        picture = Picture(SOME_SCENE)
         picture.feed, picture.time = feed, number * seconds
         result = Result(picture, np.ones((count, 2), np.float32), np.ones(count, np.float32), 1)
         events += [alert.event for alert in tracker.follow(result).alerts]

@@ -1,7 +1,7 @@
 """The constants that turn a network's maps into heads. A model's config stores every one.
 
 A folder of format version 1 has none, and gets these defaults. So no default may ever change: give a new
-model new values in its recipe. tests/test_frozen.py holds them to it.
+model new values in its recipe. tests/models/test_frozen.py holds them to it.
 """
 
 from dataclasses import dataclass

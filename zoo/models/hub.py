@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.models.config import ModelConfig
@@ -16,7 +16,7 @@ _LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN."
 
 
 def client() -> huggingface_hub.HfApi:
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    constants.HF_HUB_DISABLE_TELEMETRY = True
     return huggingface_hub.HfApi(library_name="crowdzoo")
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crowdzoo.errors import CrowdzooError
@@ -41,7 +41,9 @@ class StoredModel:
             raise CrowdzooError(f"{folder} is not a model folder: it has no {CONFIG_FILE}")
         if not locate(ONNX_FILE) and not locate(WEIGHTS_FILE):
             raise CrowdzooError(f"{folder} has neither {ONNX_FILE} nor {WEIGHTS_FILE}")
-        return cls(str(folder), ModelConfig.from_json(config.read_bytes(), str(config)), locate, folder)
+        stated = ModelConfig.from_json(config.read_bytes(), str(config))
+        usable = tuple(name for name in stated.precisions if name != "int8" or locate(INT8_FILE))
+        return cls(str(folder), replace(stated, precisions=usable), locate, folder)
 
     @classmethod
     def from_onnx(cls, file: Path, config: ModelConfig) -> "StoredModel":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from crowdzoo.models.config import ALIGNMENT, STRIDE, Layout, ModelConfig
+from crowdzoo.models.decoding import Haze
 
 
 class CountingNetwork(nn.Module):
@@ -62,6 +63,14 @@ class CountingNetwork(nn.Module):
 
     def channels_last(self) -> Self:
         return self.to(memory_format=torch.channels_last)
+
+
+def without_haze(density: Tensor, haze: Haze) -> Tensor:
+    """Faint guesses all over an empty picture would add up to people."""
+    if not haze.whole:
+        return density
+    around = nn.functional.avg_pool2d(density[:, None], haze.cells, 1, haze.cells // 2)[:, 0] * haze.cells**2
+    return density * ((around - haze.none) / (haze.whole - haze.none)).clamp(0, 1)
 
 
 def unpadded(cells: Tensor, height: int, width: int) -> Tensor:

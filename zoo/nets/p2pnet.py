@@ -15,7 +15,7 @@ from crowdzoo.models.config import ALIGNMENT, ANCHORS_PER_CELL, STRIDE
 from crowdzoo.models.decoding import Haze, Presence, Repeats
 from crowdzoo.nets import dinov2
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
-from crowdzoo.nets.base import CountingNetwork, unpadded
+from crowdzoo.nets.base import CountingNetwork, unpadded, without_haze
 from crowdzoo.nets.context import Context, credence
 from crowdzoo.nets.duplicates import demote_duplicates
 from crowdzoo.nets.layers import CompactNeck, doubled, tower_of
@@ -175,7 +175,7 @@ class P2PNet(CountingNetwork):
             side = settings.presence.sure_cells
             nearby = nn.functional.max_pool2d(scores.amax(1, keepdim=True), side, 1, side // 2)[:, 0]
             density = density * (nearby / settings.sure_score).clamp(max=1).square()
-        density = _without_haze(unpadded(density, height, width), settings.haze)
+        density = without_haze(unpadded(density, height, width), settings.haze)
         return outputs | {
             "scores": _in_order(scores),
             "count": density.sum(2).sum(1).round(),
@@ -254,14 +254,6 @@ def _cropped(cells: Tensor, height: int, width: int, stride: int = STRIDE) -> Te
     """To the padding that every network has, where this one needed more."""
     rows, columns = ((side + ALIGNMENT - 1) // ALIGNMENT * (ALIGNMENT // stride) for side in (height, width))
     return cells[..., :rows, :columns]
-
-
-def _without_haze(density: Tensor, haze: Haze) -> Tensor:
-    """Faint guesses all over an empty picture would add up to people."""
-    if not haze.whole:
-        return density
-    around = nn.functional.avg_pool2d(density[:, None], haze.cells, 1, haze.cells // 2)[:, 0] * haze.cells**2
-    return density * ((around - haze.none) / (haze.whole - haze.none)).clamp(0, 1)
 
 
 def _joined(images: Tensor) -> Tensor:

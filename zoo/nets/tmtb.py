@@ -1,15 +1,16 @@
 """TMTB's network (Yang et al., CVPR 2025): a density and a count class for every 8-pixel cell."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from crowdzoo.models.decoding import Haze
 from crowdzoo.nets import vmamba
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
-from crowdzoo.nets.base import CountingNetwork, unpadded
+from crowdzoo.nets.base import CountingNetwork, unpadded, without_haze
 from crowdzoo.nets.checkpoints import load_vmamba_imagenet
 from crowdzoo.nets.layers import CompactNeck, doubled, normed, starting_at_zero
 
@@ -28,6 +29,7 @@ class TMTBSettings:
     """These four size the compact heads."""
     class_output: bool = False
     """The exported graph also gives `class_probabilities`."""
+    haze: Haze = field(default_factory=Haze)
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
@@ -75,7 +77,7 @@ class TMTB(CountingNetwork):
 
     def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
         head = unpadded(head, height, width)
-        density = self.head.activation(head[:, 0])
+        density = without_haze(self.head.activation(head[:, 0]), self.settings.haze)
         outputs = {"density": density, "count": density.sum(2).sum(1).round()}
         return (
             outputs | {"class_probabilities": head[:, 1:].softmax(1)}

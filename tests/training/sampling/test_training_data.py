@@ -118,9 +118,9 @@ def test_camera_faults_change_a_crop_but_leave_things_where_they_were(seed):
     assert 0 <= worn.min() < worn.max() <= 255 and not torch.equal(worn.median(0).values, crop[0].mean(2))
     # The median of many, since a night crop may gain a lamp.
     usual = (worn - worn.flatten(1).median(1).values[:, None, None]).median(0).values
-    assert torch.nonzero(usual > 0.6 * usual.max()).float().mean(0).tolist() == pytest.approx(
-        [22.5, 40.5], abs=2
-    )
+    lit = usual > 0.3 * usual.max()
+    centre = usual[lit] @ torch.nonzero(lit).float() / usual[lit].sum()
+    assert centre.tolist() == pytest.approx([22.5, 40.5], abs=1.5)
 
 
 def test_sharpening_deepens_an_edge_and_leaves_flat_ground():
