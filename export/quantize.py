@@ -67,7 +67,8 @@ def quantize(
             node.input[:] = [f"{name}.rounded" if name in rounded else name for name in node.input]
         nodes.append(node)
         if own in rounded:
-            scale, zero = _grid(*((0, 255) if own.endswith(FLOATS) else ranges[rounded[own]]), symmetric)
+            low, high = (0, 255) if own.endswith(FLOATS) else ranges[rounded[own]]
+            scale, zero = _grid(low, high, symmetric)
             grid = [constant(f"{own}.scale", scale), constant(f"{own}.zero", zero)]
             nodes.append(helper.make_node("QuantizeLinear", [own, *grid], [f"{own}.int8"]))
             nodes.append(helper.make_node("DequantizeLinear", [f"{own}.int8", *grid], [f"{own}.rounded"]))

@@ -19,7 +19,8 @@ _PREPARATION = ("Pad", "Mul", "Sub")
 
 def fold_normalisation(graph: onnx.GraphProto) -> None:
     """In place. The padding becomes a plain grey."""
-    makers, nodes = {node.output[0]: node for node in graph.node}, []
+    makers = {node.output[0]: node for node in graph.node}
+    nodes: list[onnx.NodeProto] = []
     for node in list(graph.node):
         steps = [node]
         while len(steps) < 5 and steps[-1].input and steps[-1].input[0] in makers:
@@ -78,4 +79,4 @@ def _fold(
 
 
 def _ints(node: onnx.NodeProto, name: str) -> list[int]:
-    return next(attribute for attribute in node.attribute if attribute.name == name).ints  # type: ignore[return-value]
+    return next(attribute for attribute in node.attribute if attribute.name == name).ints

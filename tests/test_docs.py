@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from videos import write_video
 
+from crowdzoo.backends.quiet import import_onnxruntime
 from crowdzoo.scenes import draw_scene
 
 ROOT = Path(__file__).parents[1]
@@ -31,11 +31,14 @@ def folder(cli, write_scenes):
     zone = {"name": "left", "polygon": [[0, 0], [0.5, 0], [0.5, 1], [0, 1]], "limit": 3}
     Path("zones.json").write_text(json.dumps({"version": 1, "zones": [zone]}))
     shutil.copytree(ROOT / "docs", "docs", ignore=shutil.ignore_patterns("*.md"))
-    Image.new("RGB", (64, 64)).save("empty.png")
+    Path("stands").mkdir()
+    for seed, name in enumerate(("north-1", "south")):
+        draw_scene(9, 320, 240, seed=seed)[0].save(f"stands/{name}.jpg")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_blocks_run(page, cli, folder):
+    import_onnxruntime()  # with its usage reports off
     for block in BLOCK.finditer(page.read_text(encoding="utf-8")):
         note, language, text = block["note"] or "", block["language"], block["text"]
         assert language, f"a block of {page.name} does not say its language"

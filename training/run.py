@@ -26,6 +26,7 @@ from crowdzoo.nets import CountingNetwork, build_network, load_network
 from crowdzoo.predictor.model import Model, load
 from crowdzoo.results.zones import ZoneInput
 from crowdzoo.training import journal, naming
+from crowdzoo.training.adapting import recipe_for, taught_selection
 from crowdzoo.training.calibration import FEWEST_PHOTOS, calibrate
 from crowdzoo.training.cpu import keep_freed_memory
 from crowdzoo.training.evaluation import evaluate
@@ -48,8 +49,9 @@ Say = Callable[[str], object]
 class Run:
     """The options of `crowdzoo train`. `start_from` is --from, and `settings` are --set's."""
 
-    recipe: str
-    data: Sequence[Path]
+    recipe: str = ""
+    """With `start_from`, it may be left out."""
+    data: Sequence[Path] = ()
     unlabeled: Sequence[str] = ()
     no_people: Sequence[Path] = ()
     labeled_list: Path | None = None
@@ -68,6 +70,7 @@ class Run:
 
 def train(run: Run, say: Say = lambda line: None) -> Path:
     """Train, and return the model folder. `say` receives each line of the report."""
+    run = _completed(run)
     recipe = load_recipe(run.recipe, run.settings, adapting=run.start_from is not None)
     if run.minutes is not None and not 0 < run.minutes < 1e6:
         raise CrowdzooError(f"--minutes must be positive, not {run.minutes}")
@@ -87,6 +90,23 @@ def train(run: Run, say: Say = lambda line: None) -> Path:
             again = f"crowdzoo push {folder} {run.push}{' --public' * run.public}"
             raise CrowdzooError(f"{error}\nThe model is safe in {folder}. Try again with: {again}") from error
     return folder
+
+
+def _completed(run: Run) -> Run:
+    if not run.data and (run.start_from is None or not run.unlabeled or run.no_people):
+        raise CrowdzooError(
+            "Give --data with labelled images. With no labels, give only --from and --unlabeled"
+        )
+    if run.recipe:
+        return run
+    if run.start_from is None:
+        raise CrowdzooError(
+            "Name a recipe, or a model to adapt with --from. `crowdzoo models` lists the names."
+        )
+    start = find_model(run.start_from)
+    recipe, needed = recipe_for(start)
+    out = run.out or Path("runs", run.name or f"{Path(start.config.name).name}-adapted")
+    return replace(run, recipe=recipe, settings=[*needed, *run.settings], out=out)
 
 
 class _Training:
@@ -110,7 +130,7 @@ class _Training:
         self._datasets += [find_dataset(Path(root), nobody=True) for root in run.no_people]
         chosen = self._select(self._datasets)
         known = [sample for dataset in self._datasets for sample in dataset.samples]
-        self._masks = read_masks(run.zones, [*known, *chosen.unlabelled])
+        self._masks = read_masks(run.zones, [*known, *chosen.labelled, *chosen.unlabelled])
         self._selection = self._masked(chosen) if self._masks else chosen
 
     def carry_out(self) -> None:
@@ -169,6 +189,8 @@ class _Training:
 
     def _select(self, datasets: list[Dataset]) -> Selection:
         run, recipe = self._run, self._recipe
+        if self._start and not datasets:
+            return taught_selection(run.unlabeled, self._start, self._say)
         selection = select(
             datasets,
             recipe.data,
@@ -218,6 +240,11 @@ class _Training:
             return network
         own, donor = network.state_dict(), load_network(find_model(model.shared_layers_from)).state_dict()
         shared = {name: t for name, t in donor.items() if name in own and t.shape == own[name].shape}
+        for name in {"head.output.weight", "head.output.bias"} & own.keys() & donor.keys() - shared.keys():
+            if (
+                own[name].shape[1:] == donor[name].shape[1:]
+            ):  # only one of the two has the last channel, for sizes
+                shared[name] = torch.cat([donor[name], own[name][-1:]])[: len(own[name])]
         if not shared:
             raise CrowdzooError(
                 f"model.shared_layers_from: {model.shared_layers_from} has no layer in common"

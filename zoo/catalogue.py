@@ -19,6 +19,14 @@ PAPER_MODELS = tuple(
     for dataset in file.read_text().split()
     for labelled in ("", "-5", "-10")
 )
+_SHANGHAITECH = "from https://github.com/desenzhou/ShanghaiTechDataset"
+_DATASETS = {
+    "sha": f"ShanghaiTech's part A {_SHANGHAITECH}",
+    "shb": f"ShanghaiTech's part B {_SHANGHAITECH}",
+    "qnrf": "UCF-QNRF from https://www.crcv.ucf.edu/data/ucf-qnrf/",
+    "jhu": "JHU-Crowd++ from http://www.crowd-counting.com/",
+    "nwpu": "NWPU-Crowd from https://gjy3035.github.io/NWPU-Crowd-Sample-Code/",
+}
 _BUNDLED = Path(__file__).parent / "weights"
 
 
@@ -76,7 +84,8 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
         return _from_hub(f"{namespace}/{text}")
     if entry:
         raise CrowdzooError(
-            f"{text} has no weights yet. Make them with: crowdzoo train {text} --data DATASET\n"
+            f"{text} has no weights yet. To make them, download {_dataset_of(text)}\n"
+            f"and run: crowdzoo train {text} --data FOLDER\n"
             "Or fetch them: set CROWDZOO_HUB_NAMESPACE to a Hub namespace that has them, and that you trust\n"
             f"Meanwhile, use the bundled --model {DEFAULT_MODEL}"
         )
@@ -85,6 +94,10 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
     raise CrowdzooError(
         f"{text} is not a model name, a model folder or an .onnx file. {advice(text, entries, otherwise)}"
     )
+
+
+def _dataset_of(name: str) -> str:
+    return next((_DATASETS[word] for word in name.split("-") if word in _DATASETS), "its dataset")
 
 
 def is_bundled(model: StoredModel) -> bool:

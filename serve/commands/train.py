@@ -10,9 +10,16 @@ from crowdzoo.serve.terminal import say
 
 def train(
     recipe: Annotated[
-        str, typer.Argument(metavar="RECIPE", help="A name from `crowdzoo models`, or a .toml file.")
-    ],
-    data: Annotated[list[Path], typer.Option(metavar="DIR", help="Images with labels. May be repeated.")],
+        str,
+        typer.Argument(
+            metavar="RECIPE",
+            help="A name from `crowdzoo models`, or a .toml file. --from needs none.",
+            show_default=False,
+        ),
+    ] = "",
+    data: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Images with labels. May be repeated.")
+    ] = None,
     unlabeled: Annotated[
         list[str] | None,
         typer.Option(metavar="SOURCE", help="Images or videos without labels. May be repeated."),
@@ -49,7 +56,7 @@ def train(
 
     options_given = run.Run(
         recipe,
-        data,
+        data or (),
         unlabeled=unlabeled or (),
         no_people=no_people or (),
         labeled_list=labeled_list,

@@ -89,11 +89,12 @@ def test_a_fixed_size_and_batch(cli, photo, name):
     assert find_model(engine).config.export.size == (480, 352)
     Image.open(photo).crop((0, 0, 200, 200)).save("other.png")
     done = cli("predict", photo, photo, photo, "other.png", "--model", file, "--json")
-    assert [line["count"] for line in done.lines] == [crowdzoo.load(name).predict(photo).count] * 3
+    source = crowdzoo.load(find_model(name).onnx)
+    assert [line["count"] for line in done.lines] == [source.predict(photo).count] * 3
     assert "takes 480 x 352 only, not 200 x 200" in done.err
 
 
-def test_int8_joins_its_folder_and_auto_then_uses_it(cli, model, photo, write_scenes):
+def test_int8_joins_its_folder_and_auto_then_uses_it(cli, photo, write_scenes):
     shutil.copytree(find_model(None).folder, "mine", ignore=shutil.ignore_patterns("*int8*"))
     assert "--precision int8 --data" in cli("predict", photo, "--model", "mine", "--precision", "int8").err
     assert "Add --data" in cli("export", "--model", "mine", "--precision", "int8").err
@@ -111,16 +112,20 @@ def test_int8_joins_its_folder_and_auto_then_uses_it(cli, model, photo, write_sc
     )
     quantized = crowdzoo.load("mine", device="cpu")
     assert quantized.backend.precision == ("int8" if quantized.backend.name == "openvino" else "fp32")
-    assert_same_heads(crowdzoo.load("mine", precision="int8").predict(photo), model.predict(photo), 4)
+    assert_same_heads(
+        crowdzoo.load("mine", precision="int8").predict(photo),
+        crowdzoo.load(precision="fp32").predict(photo),
+        4,
+    )
     (file,) = cli("export", "--model", "mine", "--out", "out").out.splitlines()
     assert crowdzoo.load(file).backend.precision != "int8"
 
 
-@FAMILIES
+@pytest.mark.parametrize("name", ["consistent-point-small", "consistent-point-nano", "tmtb-nano"])
 def test_the_bundled_int8_graphs(name, photo):
     assert_same_heads(
         crowdzoo.load(name, precision="int8", device="cpu").predict(photo),
-        crowdzoo.load(name).predict(photo),
+        crowdzoo.load(name, precision="fp32").predict(photo),
         4,
     )
 

@@ -129,7 +129,10 @@ def test_export_completes_a_folder_and_checks_precisions(cli, model, photo, writ
     completed = crowdzoo.load("mine")
     assert completed.backend.name == model.backend.name
     assert {figures["images"] for figures in completed.config.precision_check.values()} == {3}
-    assert completed.predict(photo).count == crowdzoo.load(precision=completed.backend.precision).predict(photo).count
+    assert (
+        completed.predict(photo).count
+        == crowdzoo.load(precision=completed.backend.precision).predict(photo).count
+    )
 
 
 def test_an_export_is_one_file_of_standard_operators(cli):

@@ -20,7 +20,7 @@ from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 
 
-@pytest.mark.parametrize("people", [0, 5, 60, 150])
+@pytest.mark.parametrize("people", [0, 5, 60, 150, 400])
 def test_drawn_crowds_are_counted_and_located(model, people):
     image, heads = draw_scene(people, seed=people)
     result = model.predict(image)

@@ -177,7 +177,9 @@ def test_eval_gives_no_figure_when_an_image_is_unreadable(cli, write_scenes):
 def test_a_damaged_model_folder_is_explained(cli, photo, file, content, message):
     shutil.copytree(find_model(None).folder, "mine")
     Path("mine", file).write_bytes(content)
-    outcome = cli("predict", photo, "--model", "mine", "--precision", "fp32" if file == "model.onnx" else "auto")
+    outcome = cli(
+        "predict", photo, "--model", "mine", "--precision", "fp32" if file == "model.onnx" else "auto"
+    )
     assert (outcome.status, outcome.out) == (1, "")
     assert message in outcome.err
 

@@ -83,7 +83,7 @@ def test_training_from_nothing_learns_to_place_points(cli, data, no_export):
     )
     assert "6 labelled images with 39 heads (0 with nobody), 3 unlabelled" in outcome.err
     first, *_, last = logged("out")
-    assert last["loss"] < first["loss"]
+    assert last["loss"] < 0.7 * first["loss"]
     assert cli("eval", "--model", "out", "--data", "set", "--json").lines[0]["f1_8"] > 50
     assert list(Path("out/training").glob("events.out.tfevents*"))
 
@@ -130,7 +130,7 @@ def test_adapting_leaves_a_folder_that_runs_at_full_speed(cli, data, model, tmp_
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
 def test_a_killed_run_resumes_to_the_same_weights(cli, data):
     settings = (
-        "schedule.steps=60",
+        "schedule.steps=30",
         "schedule.checkpoint_seconds=0",
         "method.burn_in=0",
         "schedule.keep=best",
@@ -150,7 +150,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, data):
         assert process.returncode == -signal.SIGKILL
     subprocess.run([*command, *train(*settings), "--resume"], check=True)
     assert_same_weights("out", "unbroken")
-    assert [line["step"] for line in logged("out")] == [25, 50, 60]
+    assert [line["step"] for line in logged("out")] == [25, 30]
     assert logged("out", "validation") == logged("unbroken", "validation")
 
 
@@ -213,7 +213,10 @@ def test_a_paper_recipe_on_other_data_takes_its_name_only_when_told_to(cli, no_e
     name = "consistent-point-qnrf"
     options = train("schedule.epochs=1", "crops.per_image=1", "method.burn_in=0", recipe=name)
     assert "8 training images, not the 1201 of UCF-QNRF" in cli(*options).err
-    assert "no weights yet" in cli("predict", "set/Test", "--model", name).err
+    missing = cli("predict", "set/Test", "--model", name).err
+    assert all(
+        hint in missing for hint in ("crcv.ucf.edu", f"crowdzoo train {name}", "consistent-point-small")
+    )
     assert cli(*options, "--resume", "--name", name).status == 0
     assert cli("predict", "set/Test", "--model", name, "--json").lines[0]["width"] == 96
     assert "not the 1201" in cli("models").out

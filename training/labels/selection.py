@@ -105,7 +105,7 @@ def select(
         raise CrowdzooError("\n".join(["Found no labelled training images.", *found, _LABEL_HINT]))
 
     rest = _without([sample for sample in usable if sample.split == "train"], labelled + validation)
-    others = {s.image.resolve(): replace(s, points=None) for s in rest + _images_in(unlabelled)}
+    others = {s.image.resolve(): replace(s, points=None) for s in rest + images_in(unlabelled)}
     others_kept = [sample for sample in others.values() if sample not in held_back]
     return Selection(labelled, others_kept, validation, test_copies, labelled_by)
 
@@ -123,7 +123,7 @@ class _Copies:
         return any(other.image == sample.image or other.read() == sample.read() for other in alike)
 
 
-def _images_in(sources: Sequence[str]) -> list[Sample]:
+def images_in(sources: Sequence[str]) -> list[Sample]:
     samples = []
     for found in expand(sources):
         if isinstance(found, ImageError):

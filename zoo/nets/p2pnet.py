@@ -25,7 +25,7 @@ PITCH = STRIDE // 2
 """The anchors of all cells form one lattice. Node (row, column) is at PITCH * (column + 1/2, row + 1/2)."""
 
 _POINT_CHANNELS = 3 * ANCHORS_PER_CELL
-_LAST_CHANNEL = _POINT_CHANNELS + 1
+_SIZE_CHANNEL = _POINT_CHANNELS + 1
 _USUAL_HEAD = 16  # pixels
 
 
@@ -40,25 +40,29 @@ class P2PNetSettings:
     blocks: int = 0
     """Residual blocks before that tower."""
     pyramid: PyramidSettings | None = None
-    """In place of `width` and `blocks`. With it, or with DINOv2 as the backbone, heads get sizes."""
+    """In place of `width` and `blocks`."""
+    size_channel: bool = False
+    """Heads get sizes. With a pyramid, or with DINOv2 as the backbone, they always do."""
     threshold: float = 0.5
     """The published head counts the scores above this. The compact head has a count channel."""
     repeats: Repeats = field(default_factory=Repeats)
     haze: Haze = field(default_factory=Haze)
-    # For the default of format version 1.
     context: bool = False
+    """A second, frozen backbone sees the picture at half size."""
+    # For the default of format version 1. The check of presence needs the context.
     sure_score: float = 0.0
+    checks_presence: bool = True
     presence: Presence = field(default_factory=Presence)
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if (self.context or self.blocks or self.sizes) and self.head != "compact":
-            raise ValueError(f"blocks, a pyramid and {dinov2.NAME} need the compact head")
+            raise ValueError(f"blocks, sizes, a context and {dinov2.NAME} need the compact head")
 
     @property
     def sizes(self) -> bool:
-        return self.pyramid is not None or self.backbone == dinov2.NAME
+        return self.size_channel or self.pyramid is not None or self.backbone == dinov2.NAME
 
 
 class Proposals(NamedTuple):
@@ -110,9 +114,11 @@ class P2PNet(CountingNetwork):
             self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet, strides=strides)
             neck = Pyramid(channels, settings.pyramid) if settings.pyramid else None
         self.neck = neck
-        self.context = (
-            Context(settings.backbone, channels[1], imagenet=imagenet) if settings.context else None
-        )
+        self.context = None
+        if settings.context:
+            self.context = Context(
+                settings.backbone, channels[1], imagenet=imagenet, presence=settings.checks_presence
+            )
         self.head: nn.Module
         if neck:
             self.alignment, self.head = neck.alignment, SizingHead((neck.widths[0], *settings.tower))
@@ -133,7 +139,8 @@ class P2PNet(CountingNetwork):
         fine, coarse = self.neck(normalised, maps) if self.neck else maps
         if self.context:
             coarse, presence = self.context(normalised, coarse)
-            return torch.cat([self.head(fine, coarse), presence], dim=1), fine, coarse
+            if presence is not None:
+                return torch.cat([self.head(fine, coarse), presence], dim=1), fine, coarse
         return self.head(fine, coarse), fine, coarse
 
     def propose(self, images: Tensor, *, mosaic: bool = False) -> Proposals:
@@ -148,7 +155,7 @@ class P2PNet(CountingNetwork):
         with torch.autocast(head.device.type, enabled=False):
             head = head.float()
             logits, across, down, density = _planes(head, *_anchors(head))
-        log_sizes = head[:, _LAST_CHANNEL] + math.log(_USUAL_HEAD) if self.settings.sizes else None
+        log_sizes = head[:, _SIZE_CHANNEL] + math.log(_USUAL_HEAD) if self.settings.sizes else None
         cells = head.shape[2], head.shape[3]
         return Proposals(
             _in_order(logits), _as_points(across, down), density, cells, log_sizes, tuple(features)
@@ -164,12 +171,12 @@ class P2PNet(CountingNetwork):
         if density is None:
             count = (scores > settings.threshold).float().flatten(1).sum(1)
             return outputs | {"scores": _in_order(scores), "count": count}
-        sizes = _USUAL_HEAD * head[:, _LAST_CHANNEL:].clamp(-3, 5).exp() if settings.sizes else None
+        sizes = _USUAL_HEAD * head[:, _SIZE_CHANNEL, None].clamp(-3, 5).exp() if settings.sizes else None
         scores = demote_duplicates(scores, across, down, sizes, settings.repeats)
         if sizes is not None:
             outputs["sizes"] = _in_order(sizes.expand_as(scores))
-        if self.context:
-            kept = credence(head[:, _LAST_CHANNEL], density, settings.presence)
+        if self.context and settings.checks_presence:
+            kept = credence(head[:, -1], density, settings.presence)
             scores, density = scores * kept[:, None], density * kept
         if settings.sure_score:
             side = settings.presence.sure_cells
@@ -219,7 +226,7 @@ class CompactHead(CompactNeck):
 
     def __init__(self, channels: list[int], settings: P2PNetSettings) -> None:
         super().__init__(channels, settings.width, settings.tower, settings.blocks)
-        self.output, gain = _output_layer(self.outputs, sizes=False)
+        self.output, gain = _output_layer(self.outputs, sizes=settings.size_channel)
         self.register_buffer("gain", gain, persistent=False)
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
@@ -243,7 +250,7 @@ class SizingHead(nn.Module):
 
 def _output_layer(inputs: int, *, sizes: bool) -> tuple[nn.Conv2d, Tensor]:
     """The layer, and the factors that turn its offsets into pixels."""
-    layer = nn.Conv2d(inputs, _LAST_CHANNEL + sizes, 3, padding=1)
+    layer = nn.Conv2d(inputs, _SIZE_CHANNEL + sizes, 3, padding=1)
     nn.init.normal_(layer.weight, std=0.004 if sizes else 0.01)
     # Starting at "almost nobody" spares the first steps from unlearning a head on every anchor.
     layer.bias = nn.Parameter(torch.tensor([-4.0] * 4 + [0.0] * 8 + [-3.0] + [0.0] * sizes))

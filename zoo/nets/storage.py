@@ -12,7 +12,7 @@ _SMALLEST_IN_8_BITS = 2**15
 
 
 def packed(tensors: dict[str, Tensor], storage: Storage) -> dict[str, Tensor]:
-    stored = {}
+    stored: dict[str, Tensor] = {}
     for name, value in tensors.items():
         if storage == "int8" and value.ndim in (2, 4) and value.numel() >= _SMALLEST_IN_8_BITS:
             scale = value.abs().amax(tuple(range(1, value.ndim)), keepdim=True).clamp(min=1e-12) / 127

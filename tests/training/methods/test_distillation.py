@@ -24,12 +24,12 @@ QUICK = [
 
 def train(out, *settings):
     options = (f"--set={setting}" for setting in (*QUICK, *settings))
-    return ["train", "consistent-point-nano", "--data", "set", "--out", out, *options]
+    return ["train", "student-nano", "--data", "set", "--out", out, *options]
 
 
 def test_a_student_takes_its_teachers_sizes_where_the_labels_have_none(cli, write_scenes, no_export):
     write_scenes(Path("set"), 6)
-    teacher = build_network(load_recipe("consistent-point-small").network).eval()
+    teacher = build_network(load_recipe("student-small").network).eval()
     teacher.head.output.weight.data.zero_()
     teacher.head.output.bias.data[-1] = np.log(40 / 16)
     write_folder(Path("teacher"), teacher, teacher.config("teacher"))
@@ -48,4 +48,4 @@ def test_a_student_takes_its_teachers_sizes_where_the_labels_have_none(cli, writ
 
 def test_a_teacher_without_sizes_is_refused(cli, write_scenes):
     write_scenes(Path("set"), 6)
-    assert "two models with sizes" in cli(*train("out", "method.teacher=tmtb-nano")).err
+    assert "needs networks like" in cli(*train("out", "method.teacher=tmtb-nano")).err

@@ -24,7 +24,7 @@ class Distillation(nn.Module):
         network = load_network(find_model(teacher)).requires_grad_(False)
         if not isinstance(network, P2PNet) or not all(n.neck for n in (network, student)):
             raise CrowdzooError(
-                "method.teacher needs two models with sizes, such as consistent-point-large and -small"
+                "method.teacher needs networks like those of consistent-point-large and student-small"
             )
         assert student.neck and network.neck
         self._outside = [network]

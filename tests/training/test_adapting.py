@@ -1,0 +1,61 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from videos import write_video
+
+import crowdzoo
+from crowdzoo.catalogue import find_model
+from crowdzoo.scenes import draw_scene
+from crowdzoo.training.adapting import recipe_for
+from crowdzoo.training.labels.sample import Sample
+from crowdzoo.training.metrics import count_matches
+from crowdzoo.training.teaching import taught
+
+QUICK = ["--set=schedule.steps=3", "--set=crops.size=64"]
+
+
+@pytest.mark.parametrize("teacher", [None, "tmtb-nano"])
+def test_a_teachers_views_agree_on_each_head_once(photo, scene, teacher):
+    sample = taught(Sample(photo, None), crowdzoo.load(teacher))
+    assert len(sample.heads) == pytest.approx(30, abs=1)
+    assert count_matches(sample.heads, scene[1], 4) >= 28
+    assert not sample.can_be_scored
+
+
+@pytest.mark.parametrize("name", ["consistent-point-nano", "tmtb-nano"])
+def test_a_video_alone_adapts_a_model(cli, no_export, name):
+    write_video(Path("a.mp4"), [np.asarray(draw_scene(8, 192, 160, seed=n)[0]) for n in range(4)])
+    outcome = cli("train", "--from", name, "--unlabeled", "a.mp4", *QUICK)
+    assert outcome.status == 0 and "consistent-point-small labels 4 of the images" in outcome.err
+    folder = Path(f"runs/{name}-adapted")
+    assert "model-labelled by consistent-point-small" in (folder / "README.md").read_text()
+    assert json.loads((folder / "config.json").read_text())["training"]["data"]["heads"] in range(29, 36)
+    assert crowdzoo.load(folder).predict(draw_scene(8, 192, 160, seed=9)[0]).count in range(7, 10)
+    more = ["--resume", "--set=schedule.steps=4"]
+    assert "Resuming after step 3" in cli("train", "--from", name, "--unlabeled", "a.mp4", *QUICK, *more).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--from", "tmtb-nano", "--unlabeled", "wall.png"], "finds nobody"),
+        (["--from", "tmtb-nano", "--unlabeled", "gone/"], "gone"),
+        (["--from", "tmtb-nano"], "Give --data"),
+        (["tmtb-nano", "--unlabeled", "wall.png"], "Give --data"),
+        (["--data", "."], "Name a recipe"),
+    ],
+)
+def test_a_run_with_nothing_to_learn_from_is_refused(cli, arguments, message):
+    Image.new("RGB", (96, 96), "grey").save("wall.png")
+    outcome = cli("train", *arguments)
+    assert outcome.status == 1 and message in outcome.err
+
+
+def test_a_network_that_no_recipe_builds_has_no_layer_frozen():
+    model = find_model(None)
+    other = replace(model.config, architecture={"family": "p2pnet", "backbone": "vgg16_bn.tv_in1k"})
+    assert recipe_for(replace(model, config=other)) == ("consistent-point-small", ["optimizer.frozen=[]"])

@@ -1,0 +1,59 @@
+"""What `train --from` chooses when it is given no recipe, or no labels."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from crowdzoo._util.progress import progress_bar
+from crowdzoo.catalogue import DEFAULT_MODEL, find_model, is_bundled, list_models
+from crowdzoo.errors import CrowdzooError
+from crowdzoo.models.stored import StoredModel
+from crowdzoo.predictor.model import load
+from crowdzoo.predictor.resolution import first_scale
+from crowdzoo.training.labels.selection import Selection, images_in
+from crowdzoo.training.recipe import load_recipe
+from crowdzoo.training.teaching import taught
+
+TEACHER = "consistent-point-large"
+_RECIPES = (DEFAULT_MODEL, TEACHER, "tmtb-nano")
+_TAUGHT_PIXELS = 50_000_000  # about a minute of a small teacher on two cores
+
+
+def recipe_for(start: StoredModel) -> tuple[str, list[str]]:
+    """A recipe that can adapt this model, and the settings that it then needs."""
+    network = start.config.architecture
+    kin = {
+        name: own for name in _RECIPES if (own := load_recipe(name).network)["family"] == network["family"]
+    }
+    if not kin:
+        raise CrowdzooError(
+            f"No built-in recipe adapts {start.name}. Name one: crowdzoo train RECIPE --from ..."
+        )
+    same = [name for name, own in kin.items() if own["backbone"] == network["backbone"]]
+    return (same[0], []) if same else (next(iter(kin)), ["optimizer.frozen=[]"])
+
+
+def taught_selection(sources: Sequence[str], start: StoredModel, say: Callable[[str], object]) -> Selection:
+    """Images from all over the sources get a teacher's labels, and the rest stay unlabelled."""
+    images, teacher = images_in(sources), load(_teacher_for(start))
+    first = images[0].open()
+    pixels = math.prod(first.size_at(first_scale(first, teacher.config.resolution, teacher.config.decoding)))
+    every, labelled = math.ceil(len(images) * pixels / _TAUGHT_PIXELS), []
+    say(f"There are no labels, so {teacher.config.name} labels {len(images[::every])} of the images.")
+    with progress_bar(total=len(images[::every]), desc="labelling") as bar:
+        for image in images[::every]:
+            labelled.append(taught(image, teacher))
+            bar.update()
+    if not any(len(sample.heads) for sample in labelled):
+        raise CrowdzooError(
+            f"{teacher.config.name} finds nobody in them, so it has nothing to teach. "
+            "Use busier footage, or label some frames: crowdzoo label"
+        )
+    rest = [image for place, image in enumerate(images) if place % every]
+    return Selection(labelled, rest, [], [], f"model-labelled by {teacher.config.name}")
+
+
+def _teacher_for(start: StoredModel) -> str:
+    """A model of the user's own may know the scene better than the default does."""
+    if any(entry.name == TEACHER and entry.folder for entry in list_models()):
+        return str(find_model(TEACHER).folder)
+    return str(find_model(None).folder) if is_bundled(start) else start.name
