@@ -12,6 +12,7 @@ from videos import write_video
 
 from crowdzoo.backends.quiet import import_onnxruntime
 from crowdzoo.scenes import draw_scene
+from crowdzoo.training import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,7 +30,7 @@ def folder(cli, write_scenes):
     write_scenes(Path("labelled"), 6)
     write_video(Path("clip.mp4"), [np.roll(picture, 4 * n, 1) for n in range(12)])
     zone = {"name": "left", "polygon": [[0, 0], [0.5, 0], [0.5, 1], [0, 1]], "limit": 3}
-    Path("zones.json").write_text(json.dumps({"version": 1, "zones": [zone]}))
+    Path("zones.json").write_text(json.dumps({"zones": [zone]}))
     shutil.copytree(ROOT / "docs", "docs", ignore=shutil.ignore_patterns("*.md"))
     Path("stands").mkdir()
     for seed, name in enumerate(("north-1", "south")):
@@ -37,8 +38,9 @@ def folder(cli, write_scenes):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_its_blocks_run(page, cli, folder):
+def test_its_blocks_run(page, cli, folder, monkeypatch):
     import_onnxruntime()  # with its usage reports off
+    monkeypatch.setattr(run, "can_export", lambda: False)  # slow, and tested with training
     for block in BLOCK.finditer(page.read_text(encoding="utf-8")):
         note, language, text = block["note"] or "", block["language"], block["text"]
         assert language, f"a block of {page.name} does not say its language"

@@ -161,7 +161,7 @@ def test_a_download_cut_halfway_is_never_used(hub, cli, model, photo):
     cli("push", SMALL, "owner/mine")
     hub.cut = True
     done = cli("predict", photo, "--model", "hf:owner/mine")
-    assert (done.status, done.out) == (1, "") and "Could not get model.onnx" in done.err
+    assert (done.status, done.out) == (1, "") and "Could not get model-int8.onnx" in done.err
     hub.cut = False
     np.testing.assert_array_equal(
         crowdzoo.load("hf:owner/mine").predict(photo).points, model.predict(photo).points

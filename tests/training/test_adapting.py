@@ -28,7 +28,7 @@ def test_a_teachers_views_agree_on_each_head_once(photo, scene, teacher):
 
 @pytest.mark.parametrize("name", ["consistent-point-nano", "tmtb-nano"])
 def test_a_video_alone_adapts_a_model(cli, no_export, name):
-    write_video(Path("a.mp4"), [np.asarray(draw_scene(8, 192, 160, seed=n)[0]) for n in range(4)])
+    write_video(Path("a.mp4"), [np.asarray(draw_scene(8, 192, 160, seed=n // 6)[0]) for n in range(19)])
     outcome = cli("train", "--from", name, "--unlabeled", "a.mp4", *QUICK)
     assert outcome.status == 0 and "consistent-point-small labels 4 of the images" in outcome.err
     folder = Path(f"runs/{name}-adapted")

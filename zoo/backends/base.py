@@ -74,7 +74,7 @@ def choose_precision(model: StoredModel, asked: str, possible: Sequence[str], ru
             raise CrowdzooError(f"{model.name} was exported in {exported}, and cannot run in {asked}")
         return exported
     if asked == "auto":
-        return next(name for name in possible if name in ("fp32", *model.config.precisions))
+        return next(filter(model.allows, possible))
     if asked not in possible:
         raise CrowdzooError(f"{runtime} runs this model in {' or '.join(possible)}, not in {asked}")
     return asked

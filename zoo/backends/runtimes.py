@@ -37,7 +37,7 @@ def read_onnx_config(file: Path) -> ModelConfig:
 
 def _has_graph(model: StoredModel, precision: str) -> bool:
     """Looking for a file downloads it, so the float graph is left alone where int8 may be run."""
-    return precision == "int8" or "int8" in model.config.precisions or model.onnx is not None
+    return precision == "int8" or (precision == "auto" and model.allows("int8")) or model.onnx is not None
 
 
 def _module(backend: str) -> ModuleType:

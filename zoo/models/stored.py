@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from crowdzoo.errors import CrowdzooError
@@ -41,9 +41,7 @@ class StoredModel:
             raise CrowdzooError(f"{folder} is not a model folder: it has no {CONFIG_FILE}")
         if not locate(ONNX_FILE) and not locate(WEIGHTS_FILE):
             raise CrowdzooError(f"{folder} has neither {ONNX_FILE} nor {WEIGHTS_FILE}")
-        stated = ModelConfig.from_json(config.read_bytes(), str(config))
-        usable = tuple(name for name in stated.precisions if name != "int8" or locate(INT8_FILE))
-        return cls(str(folder), replace(stated, precisions=usable), locate, folder)
+        return cls(str(folder), ModelConfig.from_json(config.read_bytes(), str(config)), locate, folder)
 
     @classmethod
     def from_onnx(cls, file: Path, config: ModelConfig) -> "StoredModel":
@@ -60,6 +58,11 @@ class StoredModel:
     @property
     def weights(self) -> Path | None:
         return self.locate(WEIGHTS_FILE)
+
+    def allows(self, precision: str) -> bool:
+        """Whether `auto` may choose it. A copy of a folder may have been made without its int8 graph."""
+        listed = precision in ("fp32", *self.config.precisions)
+        return listed and (precision != "int8" or self.locate(INT8_FILE) is not None)
 
     def require_onnx(self, precision: str = "fp32") -> Path:
         """int8 needs a calibrated graph of its own. Every other precision starts from the model's graph."""
