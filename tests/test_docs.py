@@ -37,6 +37,12 @@ def folder(cli, write_scenes):
         draw_scene(9, 320, 240, seed=seed)[0].save(f"stands/{name}.jpg")
 
 
+def confirm_predictions(folder):
+    """As the reader does in labelme."""
+    for file in folder.glob("*.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"flags": {}}))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_blocks_run(page, cli, folder, monkeypatch):
     import_onnxruntime()  # with its usage reports off
@@ -57,6 +63,7 @@ def test_its_blocks_run(page, cli, folder, monkeypatch):
                     shortened = [f"--set={setting}" for setting in SHORT_RUN if words[1] == "train"]
                     outcome = cli(*words[1:], *shortened)
                     assert outcome.status == 0, f"{line}\n{outcome.err}"
+                    confirm_predictions(Path("frames"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

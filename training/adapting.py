@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
 
 from crowdzoo._util.progress import progress_bar
-from crowdzoo.catalogue import DEFAULT_MODEL, find_model, is_bundled, list_models
+from crowdzoo.catalogue import DEFAULT_MODEL, is_bundled, list_models
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.models.stored import StoredModel
 from crowdzoo.predictor.model import load
@@ -15,6 +17,7 @@ from crowdzoo.training.teaching import taught
 
 TEACHER = "consistent-point-large"
 _RECIPES = (DEFAULT_MODEL, TEACHER, "tmtb-nano")
+_SIZES_READ = 20
 _TAUGHT_PIXELS = 50_000_000  # about a minute of a small teacher on two cores
 
 
@@ -35,8 +38,11 @@ def recipe_for(start: StoredModel) -> tuple[str, list[str]]:
 def taught_selection(sources: Sequence[str], start: StoredModel, say: Callable[[str], object]) -> Selection:
     """Images from all over the sources get a teacher's labels, and the rest stay unlabelled."""
     images, teacher = images_in(sources), load(_teacher_for(start))
-    first = images[0].open()
-    pixels = math.prod(first.size_at(first_scale(first, teacher.config.resolution, teacher.config.decoding)))
+    config, pictures = (
+        teacher.config,
+        [image.open() for image in images[:: math.ceil(len(images) / _SIZES_READ)]],
+    )
+    pixels = fmean(math.prod(p.size_at(first_scale(p, config.resolution, config.decoding))) for p in pictures)
     every, labelled = math.ceil(len(images) * pixels / _TAUGHT_PIXELS), []
     say(f"There are no labels, so {teacher.config.name} labels {len(images[::every])} of the images.")
     with progress_bar(total=len(images[::every]), desc="labelling") as bar:
@@ -52,8 +58,8 @@ def taught_selection(sources: Sequence[str], start: StoredModel, say: Callable[[
     return Selection(labelled, rest, [], [], f"model-labelled by {teacher.config.name}")
 
 
-def _teacher_for(start: StoredModel) -> str:
+def _teacher_for(start: StoredModel) -> Path | str | None:
     """A model of the user's own may know the scene better than the default does."""
     if any(entry.name == TEACHER and entry.folder for entry in list_models()):
-        return str(find_model(TEACHER).folder)
-    return str(find_model(None).folder) if is_bundled(start) else start.name
+        return TEACHER
+    return None if is_bundled(start) else start.folder or start.name

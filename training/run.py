@@ -93,7 +93,8 @@ def train(run: Run, say: Say = lambda line: None) -> Path:
 
 
 def _completed(run: Run) -> Run:
-    if not run.data and (run.start_from is None or not run.unlabeled or run.no_people):
+    needs_labels = run.start_from is None or run.no_people or run.labeled_list or run.validation_list
+    if not run.data and (needs_labels or not run.unlabeled):
         raise CrowdzooError(
             "Give --data with labelled images. With no labels, give only --from and --unlabeled"
         )
@@ -296,6 +297,8 @@ class _Training:
             self._say(f"ONNX is not installed. Finish elsewhere with: crowdzoo export --model {self._folder}")
         if validation:
             self._report_errors(model)
+        else:
+            self._say("No labels were held out, so its error is unknown and its counts have no range.")
         self._install(departures)
 
     def _report_errors(self, model: StoredModel) -> None:

@@ -136,7 +136,10 @@ def _as_text(row: dict[str, Any]) -> str:
     news = "".join(f" {event['event'].upper()}: {event['text']}" for event in events)
     if row["count"] is None:
         return f"{where}: no count, {row['status']}: {row['reason']}{news and '.'}{news}"
-    zones = ", ".join(f"{name} {zone['count']}" for name, zone in row.get("zones", {}).items())
+    zones = ", ".join(
+        f"{name} {zone['count']}" + (" [{} to {}]".format(*zone["range"]) if zone["range"] else "")
+        for name, zone in row.get("zones", {}).items()
+    )
     zones += "".join(
         f", {name} {line['in']} in {line['out']} out"
         for name, line in row.get("lines", {}).items()

@@ -16,7 +16,6 @@ from starlette.requests import ClientDisconnect
 
 from crowdzoo import CrowdzooError, ImageError, Zone
 from crowdzoo.errors import TooLargeError
-from crowdzoo.results.zones import refuse_unmatched, zones_for
 from crowdzoo.serve.web.metrics import Metrics
 from crowdzoo.serve.web.schema import Prediction, Problem
 from crowdzoo.serve.web.service import Service, open_upload
@@ -168,8 +167,7 @@ def _checked_zones(sent: list[bytes], source: str) -> list[Zone]:
         raise HTTPException(422, "zones is given twice")
     try:
         zones = zones_in(sent[0])
-        if not zones_for(zones, source):  # a file may hold several cameras' zones, but some must apply
-            refuse_unmatched(zones, [source])
+        zones_of_one(zones, source)
     except CrowdzooError as error:
-        raise HTTPException(422, str(error)) from None
+        raise HTTPException(422, str(error).encode(errors="replace").decode()) from None
     return zones

@@ -1,9 +1,15 @@
+import json
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from PIL import ImageEnhance, ImageFilter
 
 import crowdzoo
 from crowdzoo import CrowdzooError, Outage, Zone
+from crowdzoo.models.calibration import Calibration
 from crowdzoo.scenes import draw_scene
+from crowdzoo.sinks import LabelmeSink
 
 EVERYWHERE = ((0, 0), (1, 0), (1, 1), (0, 1))
 
@@ -32,12 +38,39 @@ def test_a_session_raises_an_alert_once_holds_it_in_the_dark_and_then_clears_it(
     assert (items[5].source, items[5].frame, items[5].smoothed_count) == ("gate", 5, items[5].count)
 
 
-@pytest.mark.parametrize("time", [1.0, float("nan"), float("inf")])
+@pytest.mark.parametrize("time", [1.0, float("nan"), float("inf"), "3"])
 def test_a_sessions_time_cannot_go_back(nano, scene, time):
     camera = nano.session()
     camera.predict(scene[0], 2.0)
     with pytest.raises(CrowdzooError, match="from 2 on"):
         camera.predict(scene[0], time)
+
+
+def test_sessions_share_a_zone_file_a_buffer_and_a_label_sink(nano, tmp_path):
+    zones = [Zone(name, source=name) for name in ("gate", "hall")]
+    cameras, sink = [nano.session(zone.name, zones=zones) for zone in zones], LabelmeSink(str(tmp_path), 2)
+    buffer, items = np.zeros((160, 192, 3), np.uint8), []
+    for number in range(8):
+        for camera in cameras:
+            buffer[:] = draw_scene(5 + number, 192, 160, seed=number)[0] if number < 7 else 0
+            items.append(camera.predict(buffer, np.float32(number)))
+            sink.write(items[-1])
+    sink.close()
+    assert len(sink.pictures) == 4 and items[0].picture.pixels().any()
+    assert list(json.loads(json.dumps(items[1].to_dict()))["zones"]) == ["hall"]
+    with pytest.raises(CrowdzooError, match="matches none"):
+        nano.session("foyer", zones=zones)
+
+
+def test_a_wide_range_names_what_is_wrong_with_the_picture(nano, scene):
+    def reason(image, **changes):
+        wide = Calibration({"always": -1}, {"always": 1})
+        return replace(nano.predict(image, scale=1), calibration=wide, **changes).why_wide
+
+    assert "dark" in reason(ImageEnhance.Brightness(scene[0]).enhance(0.04))
+    assert "blurred" in reason(scene[0].filter(ImageFilter.GaussianBlur(2)))
+    assert "use the original" in reason(scene[0], sizes=np.full(nano.predict(scene[0]).count, 4, np.float32))
+    assert "hidden" in reason(scene[0], sizes=None)
 
 
 @pytest.mark.parametrize("name", [None, "tmtb-nano"])

@@ -120,6 +120,13 @@ def test_copies_are_flagged_and_never_added(nano, photos):
         write_report(nano, photos, zones=zones, separate=["a", "b"])
 
 
+def test_an_enlarged_copy_that_lost_heads_is_the_duplicate(nano, tmp_path):
+    (original := draw_scene(500, 512, 384, seed=2)[0]).save(tmp_path / "original.png")
+    original.resize((128, 96), Image.Resampling.LANCZOS).resize((640, 480)).save(tmp_path / "a-copy.png")
+    figures = write_report(nano, tmp_path, tmp_path / "report.html").figures
+    assert figures.largest.name == "original.png" and len(figures.duplicates) == 1
+
+
 def test_a_model_without_a_range_says_so(nano, photos, monkeypatch):
     monkeypatch.setattr(nano, "config", replace(nano.config, calibration=None))
     report = write_report(

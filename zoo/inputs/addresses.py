@@ -59,6 +59,8 @@ class Feed:
     rate: float = 25.0
     trusted_until: float = math.inf
     """While its view is in doubt, the time of its last good one. Later frames clear no alert."""
+    supplied: bool = False
+    """Its frames come from the caller's code, perhaps in turn with those of other feeds."""
 
 
 def is_camera(text: str) -> bool:

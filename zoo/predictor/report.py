@@ -52,6 +52,7 @@ def write_report(
     A photo that cannot be counted is named on the page. If `out` exists, the page gets a numbered name.
     """
     out, used_zones = Path(out), read_zones(zones)
+    separate = [separate] if isinstance(separate, str) else separate
     if out.suffix.lower() not in (".html", ".htm"):
         raise CrowdzooError(f"The report is a web page, so its name must end in .html, which {out} does not")
     sources = _each_once(expand(photos))
@@ -103,7 +104,7 @@ def _open(source: Source) -> Picture:
 
 def _check_zones(zones: list[Zone], separate: Sequence[str], sources: list[str]) -> None:
     refuse_unmatched(zones, sources)
-    known = list(dict.fromkeys(zone.name for zone in zones))
+    known = list(dict.fromkeys(zone.name for zone in zones if zone.counts_people))
     for name in separate:
         if name not in known:
             hint = advice(name, known) if known else "Give a zone file that has it."

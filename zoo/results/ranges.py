@@ -14,7 +14,7 @@ from crowdzoo.models.calibration import Calibration
 
 _SAMPLED_ROWS = 48
 _WIDE, _FEWEST_EXPLAINED = 0.5, 10  # of the count; people
-_NOTABLE = 0.05  # of the logarithm's width
+_DARK, _BLURRED, _MANY_TINY = 45, 0.295, 0.1  # a mean level, a sharpness, and the clue `tiny`
 
 
 class Quality(NamedTuple):
@@ -58,15 +58,17 @@ def count_range(count: int, found: dict[str, float], rules: Calibration) -> tupl
     return min(count, max(0, round(low))), max(count, round(high), 1)
 
 
-def why_wide(count: int, found: dict[str, float], rules: Calibration) -> str | None:
+def why_wide(count: int, found: dict[str, float], quality: Quality, rules: Calibration) -> str | None:
+    """The range of a few people is always wide for its count, so only darkness is worth telling there."""
     low, high = count_range(count, found, rules)
-    if count < _FEWEST_EXPLAINED or high - low <= _WIDE * count:
+    if high - low <= _WIDE * count:
         return None
-    reasons = {
-        "tiny": f"heads under {rules.small_head:g} pixels: use the original, or a closer view",
-        "blur": "the picture is blurred",
-        "dark": "the picture is dark",
-    }
-    widening = {name: (rules.high.get(name, 0) - rules.low.get(name, 0)) * found[name] for name in reasons}
-    worst = max(widening, key=widening.__getitem__)
-    return reasons[worst] if widening[worst] >= _NOTABLE else "many heads are hidden or hard to tell apart"
+    if quality.brightness < _DARK:
+        return "the picture is dark"
+    if count < _FEWEST_EXPLAINED:
+        return None
+    if quality.sharpness < _BLURRED:
+        return "the picture is blurred"
+    if found["tiny"] >= _MANY_TINY:
+        return f"heads under {rules.small_head:g} pixels: use the original, or a closer view"
+    return "many heads are hidden or hard to tell apart"

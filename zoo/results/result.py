@@ -81,8 +81,8 @@ class Result:
     @property
     def why_wide(self) -> str | None:
         """In a few words, where the range is wider than half of the count."""
-        found = self._clues(slice(None))
-        return why_wide(self.count, found, self.calibration) if found and self.calibration else None
+        found, quality, rules = self._clues(slice(None)), self.quality, self.calibration
+        return why_wide(self.count, found, quality, rules) if found and quality and rules else None
 
     def range_of(self, heads: NDArray[np.bool_] | slice) -> tuple[int, int] | None:
         """For the part of the picture that holds these of the points."""
@@ -183,7 +183,8 @@ class Result:
             totals = "" if gate.entered is None else f": {gate.entered:,} in, {gate.exited:,} out"
             drawing.draw_line(canvas, gate.line.polygon, gate.line.name + totals)
         for own in self.zones or ():
-            drawing.draw_zone(canvas, own.zone.polygon, f"{own.zone.name}: {own.count}", own.alert)
+            ends = " ({:,} to {:,})".format(*own.range) if own.range else ""
+            drawing.draw_zone(canvas, own.zone.polygon, f"{own.zone.name}: {own.count}{ends}", own.alert)
         likely = ", likely {:,} to {:,}".format(*self.range) if self.range else ""
         drawing.draw_label(canvas, ("1 person" if self.count == 1 else f"{self.count:,} people") + likely)
         return canvas

@@ -75,7 +75,7 @@ class Zone:
             raise ValueError("nobody is counted in a mask (exclude), so it takes no area or limit")
         if self.exclude and np.array_equal(corners, _WHOLE):
             raise ValueError("a mask (exclude) needs a polygon, and one smaller than the whole picture")
-        if self.area is not None and not 0 < self.area < math.inf:
+        if self.area is not None and not 1e-6 <= self.area < math.inf:
             raise ValueError("area must be a positive number of square metres")
         if self.limit is not None and self.limit < 0:
             raise ValueError("limit must be 0 or more")

@@ -22,13 +22,13 @@ _MOST_CORNERS, _MOST_LINES = 20_000, 500
 _LINE_KEYS = ("name", "from", "to", "source", "size")
 _GATE = re.compile(r"(?i)\bgate\s*=\s*true\b")
 
-ZoneInput = str | os.PathLike[str] | Sequence[Zone] | None
+ZoneInput = str | os.PathLike[str] | Zone | Sequence[Zone] | None
 _Tables = list[dict[str, Any]]
 
 
 def read_zones(zones: ZoneInput) -> list[Zone]:
     if not isinstance(zones, str | os.PathLike):
-        return list(zones or ())
+        return [zones] if isinstance(zones, Zone) else list(zones or ())
     file = Path(zones)
     try:
         with file.open("rb") as stream:
@@ -74,6 +74,13 @@ def zones_for(zones: Sequence[Zone], source: str) -> list[Zone]:
             raise CrowdzooError(
                 f"Two {kind}s of {source} are called {max(names, key=names.count)!r}. Rename one."
             )
+    return own
+
+
+def zones_of_one(zones: Sequence[Zone], source: str) -> list[Zone]:
+    """A file may hold several cameras' zones, but some must be for this one."""
+    if not (own := zones_for(zones, source)):
+        refuse_unmatched(zones, [source])
     return own
 
 

@@ -24,7 +24,7 @@ _LABELS = [
 class CvatSink(PrelabelSink):
     """One XML file for all pictures, and the labels that a task needs before it takes that file."""
 
-    def __init__(self, folder: Path, frames: int = FRAMES) -> None:
+    def __init__(self, folder: str | Path, frames: int = FRAMES) -> None:
         super().__init__(folder, frames)
         self._root = ElementTree.Element("annotations")
         ElementTree.SubElement(self._root, "version").text = "1.1"

@@ -37,7 +37,7 @@ _INTERFACE = f"""\
 class LabelStudioSink(PrelabelSink):
     """Tasks that hold their pictures, so that no storage need be set up, and the interface that they fit."""
 
-    def __init__(self, folder: Path, frames: int = FRAMES) -> None:
+    def __init__(self, folder: str | Path, frames: int = FRAMES) -> None:
         super().__init__(folder, frames)
         self._tasks: list[str] = []
 

@@ -20,7 +20,7 @@ from crowdzoo.sinks.prelabels import (
 class LabelmeSink(PrelabelSink):
     """A labelme file per picture, to correct and then train on. Files that are there already are kept."""
 
-    def __init__(self, folder: Path, frames: int = FRAMES, *, copy_photos: bool = False) -> None:
+    def __init__(self, folder: str | Path, frames: int = FRAMES, *, copy_photos: bool = False) -> None:
         super().__init__(folder, frames, copy_photos=copy_photos)
 
     def _label(self, image: Path, labels: Prelabel) -> None:

@@ -15,7 +15,7 @@ from crowdzoo._util.files import numbered_files, shortened, write_new
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.inputs.addresses import Feed
 from crowdzoo.inputs.picture import Picture
-from crowdzoo.results.result import Result
+from crowdzoo.results.result import Outage, Result
 from crowdzoo.sinks.frame_choice import FrameChoice
 
 HEAD = "head"
@@ -55,10 +55,10 @@ class PrelabelSink:
     The frames are saved in the folder. So is a copy of each photo that lies elsewhere, if `copy_photos`.
     """
 
-    def __init__(self, folder: Path, frames: int = FRAMES, *, copy_photos: bool = True) -> None:
+    def __init__(self, folder: str | Path, frames: int = FRAMES, *, copy_photos: bool = True) -> None:
         if not 1 <= frames <= MOST_FRAMES:
             raise CrowdzooError(f"The number of frames must be from 1 to {MOST_FRAMES}, not {frames}")
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
         self._folder, self._frames, self._copy_photos = folder.resolve(), frames, copy_photos
         self._choices: dict[Feed, FrameChoice[tuple[str, bytes, Prelabel]]] = {}
         self.pictures: dict[Path, int] = {}
@@ -68,8 +68,12 @@ class PrelabelSink:
         self.files: list[Path] = []
         """Those to give to the tool, if it does not find them beside the pictures."""
 
-    def write(self, result: Result) -> None:
-        for ended in [feed for feed in self._choices if not (feed.live or feed is result.feed)]:
+    def write(self, result: Result | Outage) -> None:
+        if isinstance(result, Outage):
+            return
+        for ended in [
+            feed for feed in self._choices if not (feed.live or feed.supplied or feed is result.feed)
+        ]:
             self._finish(ended)
         if result.feed:
             self._choices.setdefault(result.feed, FrameChoice(self._frames, _packed)).offer(result)

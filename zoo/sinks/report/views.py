@@ -14,6 +14,7 @@ from crowdzoo.results.result import Result, ZoneCount
 from crowdzoo.sinks.report.pictures import marked_jpeg, shown
 
 _CELLS = 32
+_AS_FULL = 0.97  # of the fullest copy's count
 _FLAT = 4  # grey levels
 _ALIKE = 0.7  # the most that any cell of a copy differs, in standard deviations of the picture
 
@@ -65,14 +66,18 @@ class View:
 
 
 def originals_of(views: list[View]) -> dict[View, View]:
-    """For each duplicate, the view that it repeats: the one with the most pixels, or else the first."""
-    originals: list[View] = []
-    copies = {}
+    """For each duplicate, the view that it repeats. A degraded copy loses heads, even if it was enlarged."""
+    groups: list[list[View]] = []
     for view in sorted(views, key=lambda view: -view.width * view.height):
-        if original := next(filter(view.is_copy_of, originals), None):
-            copies[view] = original
+        if group := next((group for group in groups if view.is_copy_of(group[0])), None):
+            group.append(view)
         else:
-            originals.append(view)
+            groups.append([view])
+    copies = {}
+    for group in groups:
+        enough = _AS_FULL * max(view.count for view in group) - 1
+        original = next(view for view in group if view.count >= enough)
+        copies |= {view: original for view in group if view is not original}
     return copies
 
 
