@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect
 
 from crowdzoo import CrowdzooError, ImageError, Zone
 from crowdzoo.errors import TooLargeError
+from crowdzoo.results.zones import zones_of_one
 from crowdzoo.serve.web.metrics import Metrics
 from crowdzoo.serve.web.schema import Prediction, Problem
 from crowdzoo.serve.web.service import Service, open_upload

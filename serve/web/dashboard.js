@@ -40,12 +40,13 @@ function showPlace(element, place) {
   const isIncomplete = place.missing?.length > 0;
   element.dataset.level = place.own_level ?? place.level;
   write(element, "h3", place.name);
-  const state = element.dataset.level === "ok" && place.limit === null ? "" : STATES[element.dataset.level];
+  const state = element.dataset.level === "ok" && place.limit === null && !place.density_limit ? "" : STATES[element.dataset.level];
   write(element, ".state", isIncomplete ? (place.level === "over" ? "Over, incomplete" : "Incomplete") : state);
   const unknown = place.at_least == null ? "No count" : `At least ${number(place.at_least)}`;
   const count = write(element, ".count", place.count === null ? unknown : number(place.count));
   count.classList.toggle("words", place.count === null);
-  write(element, ".limit", place.limit === null ? "" : `limit ${number(place.limit)}`);
+  const density = place.density_limit && `${place.peak_per_square_metre?.toFixed(1) ?? "?"} per m², limit ${place.density_limit}`;
+  write(element, ".limit", [place.limit !== null && `limit ${number(place.limit)}`, density].filter(Boolean).join("; "));
   const top = Math.max(1, place.limit ?? 0, ...place.trend), y = (value) => (40 - (38 * value) / top).toFixed(1);
   const apart = 120 / Math.max(12, place.trend.length);
   const steps = place.trend.map((value, n) => {

@@ -57,6 +57,13 @@ def test_an_outage_is_one_incident_with_its_duration_and_a_blip_is_none():
     assert online["incident"] == offline["id"] != online["id"]
 
 
+def test_a_camera_that_keeps_dropping_out_is_one_incident_and_one_that_skips_frames_is_none():
+    _, events = play((3, 2, None), *[(6, None, None), (1, 2, None)] * 12, (15, 2, None), zones=[])
+    assert names(events) == ["offline", "online"] and "keeps going offline" in events[0]["text"]
+    assert events[0]["at"] < 45 and events[1]["at"] >= 95
+    assert play(*[(1, 2, None), (1, None, None)] * 60, zones=[])[1] == []
+
+
 @pytest.mark.parametrize(
     ("fault", "spoil"),
     [

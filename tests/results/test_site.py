@@ -42,6 +42,10 @@ def test_zones_come_from_a_file_beside_it_and_inline_and_belong_to_their_camera(
         ('[cameras]\naddress = "rtsp://admin:hunter2@127.0.0.1/"', "double brackets"),
         (GATE + "limt = 5", "Did you mean 'limit'"),
         (GATE + "rotation = 45", "rotation is 45"),
+        (GATE + 'limit = "5"', "'gate': limit is '5', but must be a whole number"),
+        (GATE + 'zone_file = "~nobody-here/z.json"', "Cannot read the zone file"),
+        (GATE + 'zones = [{ name = "a", source = "bar" }]', "another camera"),
+        ('[[cameras]]\nname = "a"\naddress = "rtsp://a:${A-B}@127.0.0.1/"', "as ${NAME}"),
         (GATE + "rate = nan", "rate must be from"),
         (GATE + "limit = 5\nwarning = 5", "must be below the limit"),
         (GATE + GATE, "has that name"),
@@ -70,6 +74,7 @@ def test_a_wrong_time_zone_and_a_flag_that_the_file_replaces_are_refused(cli, tm
     [
         ("19:00", "2:00", "2026-10-24 18:00", 8),  # the clocks went back that night
         ("2026-10-24 19:00", "01:30", "2026-10-24 18:00", 7.5),
+        ("2026-03-28 19:00", "01:00", "2026-03-28 19:00", 6),  # and forward that one
         ("2026-07-01", "2026-07-01", "2026-07-01 05:00", 24),
         ("22:00", "2026-07-02T01:00", "2026-07-01 21:00", 3),
         ("2026-10-25T07:00+02:00", "2027-01-01", "2026-10-25 05:00", 4),

@@ -103,6 +103,14 @@ def test_a_ticking_clock_hides_no_frozen_picture(top):
     assert faults(stamped(noisy(crowd(12)), second, top) for second in range(8)) == [None] * 8
 
 
+def test_cards_in_a_row_are_no_sign_of_life():
+    health, cards = PictureHealth(6), [stamped(crowd(0), n, top=90) // (n + 1) for n in range(3)]
+    pictures = [noisy(crowd(12)) for _ in range(4)] + [card for card in cards for _ in range(3)]
+    for second, picture in enumerate(pictures):
+        health.fault(av.VideoFrame.from_ndarray(picture, "rgb24"), second)
+    assert health.alive <= 4 < health.changed
+
+
 def test_a_blank_stretch_of_a_recording_holds_the_alert(cli):
     pictures = [crowd(20)] * 3 + [covered(0, 0)] * 5 + [covered()] * 5 + [crowd(20)] + [crowd(0)] * 6
     video = write_video(Path("a.mp4"), pictures, list(range(20)))

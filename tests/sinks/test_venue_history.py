@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,6 +87,19 @@ def test_levels_and_an_incomplete_total(running, tmp_path):
         assert ("raised", "all") in play(9, 90, None) and "at least" in state.standing[
             "all", None, "limit"
         ].text
+
+
+def test_a_moved_camera_raises_its_own_limit_and_its_totals(running, tmp_path):
+    text = (
+        '[[cameras]]\nname = "a"\naddress = 0\nlimit = 20\n[[totals]]\nname = "all"\nof = ["a"]\nlimit = 30'
+    )
+    with running(site := site_of(tmp_path, text)) as (_, play):
+        play(4, 10, pixels=hall(10))
+        assert play(9, 10, pixels=(moved := np.roll(hall(10), 50, axis=1))) == [("moved", "a")]
+        assert {("raised", "a"), ("raised", "all")} <= set(play(60, 40, pixels=moved))
+        assert play(47, 0, pixels=moved) == []
+    figures = write_report(site, START, START + timedelta(minutes=2), tmp_path).figures
+    assert figures.alert_minutes(Key("all")) == pytest.approx(1.75, abs=0.05)
 
 
 def test_the_report_of_a_night_with_an_outage_a_kill_and_a_new_limit(running, tmp_path):

@@ -9,6 +9,9 @@ from typing import Any, Literal
 from crowdzoo._util.text import advice
 from crowdzoo.errors import CrowdzooError
 
+_SINGULARS = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
+_PLURALS = {int: "whole numbers", float: "numbers", str: "texts"}
+
 
 def read_record[Record](kind: type[Record], table: Mapping[str, Any], where: str) -> Record:
     hints = typing.get_type_hints(kind)
@@ -47,12 +50,23 @@ def _convert(hint: Any, value: Any, where: str) -> Any:
             return {key: _convert(options[1], item, f"{where}: {key}") for key, item in value.items()}
     elif isinstance(hint, type) and dataclasses.is_dataclass(hint):
         if isinstance(value, Mapping):
-            return read_record(hint, value, where)
+            return read_record(hint, value, f"{where} {value['name']!r}" if "name" in value else where)
     elif type(value) is (origin or hint):
         return value
     elif hint is float and type(value) is int and value.bit_length() < 1024:
         return float(value)
     elif hint is int and type(value) is float and value.is_integer():
         return int(value)
-    expected = hint.__name__ if origin is None else str(hint).replace("typing.", "")
-    raise CrowdzooError(f"{where} is {value!r}, but must be {expected}")
+    raise CrowdzooError(f"{where} is {value!r}, but must be {_in_words(hint)}")
+
+
+def _in_words(hint: Any) -> str:
+    origin, options = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return " or ".join(_in_words(option) for option in options if option is not types.NoneType)
+    if origin is Literal:
+        return " or ".join(map(repr, options))
+    if origin is tuple:
+        many = _PLURALS.get(options[0], "values" if typing.get_origin(options[0]) is Literal else "tables")
+        return f"a list of {many}" if options[-1] is ... else f"a list of {len(options)} {many}"
+    return _SINGULARS.get(hint, "a table")

@@ -23,6 +23,7 @@ class Lens:
         self._trusted = self._doubted = -math.inf
         self._finding: str | None = "well" if fault is None else None
         self._since, self._shift = 0.0, (0, 0)
+        self._better_since = math.inf
 
     @property
     def is_in_doubt(self) -> bool:
@@ -33,7 +34,8 @@ class Lens:
         assert result.feed and result.time is not None
         if not 0 <= result.time - self._checked < _CHECK_SECONDS:
             self._checked = result.time
-            self._check(View.of(result.picture.pixels(result.scale), result.count), result.time)
+            view = View.of(result.picture.pixels(result.scale), result.count)
+            self._check(view, result.time, getattr(result.picture, "unfrozen", result.time))
             self._trusted = self._trusted if self.is_in_doubt else result.time
         result.feed.trusted_until = min(self._trusted, result.time) if self.is_in_doubt else math.inf
 
@@ -42,7 +44,7 @@ class Lens:
         self.reference = self.fault = self._finding = None
         self._doubted = -math.inf
 
-    def _check(self, view: View, time: float) -> None:
+    def _check(self, view: View, time: float, unfrozen: float) -> None:
         match = self.reference.find_in(view) if self.reference else None
         finding = self._judge(view, match)
         is_panning = finding == "shifted" and match and math.dist(match.shift, self._shift) > _STEADY_CELLS
@@ -56,8 +58,12 @@ class Lens:
             self.fault = self.fault or "degraded"
         elif lasted >= {"shifted": _FAULT_SECONDS, "strange": _STRANGE_SECONDS}.get(finding or "", math.inf):
             self.fault = "moved"
-        if finding == "well" and not self.fault and view.has_detail and self._is_better(view, match, time):
-            self.reference, self._renewed = view, time
+        is_better = (
+            finding == "well" and not self.fault and view.has_detail and self._is_better(view, match, time)
+        )
+        self._better_since = min(self._better_since, time) if is_better else math.inf
+        if unfrozen >= self._better_since:  # a "no signal" card never changes, and must be no reference
+            self.reference, self._renewed, self._better_since = view, time, math.inf
 
     def _judge(self, view: View, match: Match | None) -> str | None:
         reference = self.reference

@@ -1,5 +1,6 @@
 """Turn what cameras give into events: their alerts, and the loss and return of their pictures."""
 
+import math
 from collections.abc import Container
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,6 +14,8 @@ OFFLINE = ""
 """Among the (camera, zone) pairs of standing alerts, the zone that says that the camera is offline."""
 
 _OFFLINE_SECONDS = 7.5  # an outage is reported every 5 seconds, so this one is known within 12.5
+_FITFUL_SHARE, _FITFUL_SECONDS = 0.7, 20.0  # of about this long, spent in short outages
+_STEADY_SECONDS = 10.0
 _FAULTS = {"degraded": "the picture is blurred", "moved": "the camera has been moved"}
 
 
@@ -27,6 +30,16 @@ class CameraState:
     fault: str | None = None
     """The lens's, as last reported."""
     returned: float | None = None
+    is_fitful: bool = False
+    """Offline for its many short outages."""
+    lost_share: float = 0.0
+    last: tuple[float, bool] = (math.inf, False)
+    """The last item's time, and whether it was an outage."""
+
+    def note(self, item: Result | Outage) -> None:
+        (since, was_lost), self.last = self.last, (item.time or 0, isinstance(item, Outage))
+        kept = math.exp(-max(0, self.last[0] - since) / _FITFUL_SECONDS)
+        self.lost_share = kept * self.lost_share + (1 - kept) * was_lost
 
 
 class Monitor:
@@ -63,6 +76,7 @@ class Monitor:
             lens, was_offline = Lens() if self._check_view else None, (item.source, OFFLINE) in self._standing
             self.cameras[item.source] = CameraState(lens, is_offline=was_offline)
         camera = self.cameras[item.source]
+        camera.note(item)
         if isinstance(item, Outage):
             return item, _lost(camera, item)
         events = _returned(camera, item) + _view_changes(camera, item)
@@ -87,13 +101,13 @@ def row_of(item: Result | Outage, events: list[Event]) -> dict[str, Any]:
 
 def _lost(camera: CameraState, outage: Outage) -> list[Event]:
     camera.is_counted = False
-    if outage.lasted < _OFFLINE_SECONDS and outage.status != "frozen":
+    is_long, is_fitful = outage.lasted >= _OFFLINE_SECONDS, camera.lost_share > _FITFUL_SHARE
+    if is_long or camera.is_fitful or outage.status == "frozen":
+        camera.returned = None
+    if camera.is_offline or not (is_long or is_fitful):
         return []
-    camera.returned = None
-    if camera.is_offline or outage.lasted < _OFFLINE_SECONDS:
-        return []
-    camera.is_offline = True
-    text = f"{outage.source} is offline: {outage.reason}."
+    camera.is_offline, camera.is_fitful, camera.returned = True, not is_long, None
+    text = f"{outage.source} {'is offline' if is_long else 'keeps going offline'}: {outage.reason}."
     details = {"status": outage.status, "reason": outage.reason, "seconds": round(outage.lasted, 1)}
     return [_event("offline", text, outage, **details)]
 
@@ -102,11 +116,11 @@ def _returned(camera: CameraState, result: Result) -> list[Event]:
     """Only once the picture has changed: a "no signal" card is no return."""
     if not camera.is_offline:
         return []
-    changed: Any = getattr(result.picture, "unfrozen", result.time)
-    if camera.returned in (None, changed):
-        camera.returned = changed
+    now = result.time or 0
+    camera.returned = now if camera.returned is None else min(camera.returned, now)
+    if getattr(result.picture, "unfrozen", now) <= camera.returned + _STEADY_SECONDS * camera.is_fitful:
         return []
-    camera.is_offline = False
+    camera.is_offline, camera.is_fitful, camera.lost_share = False, False, 0
     return [_event("online", f"{result.source} is online again.", result, seconds=None)]
 
 

@@ -10,7 +10,7 @@ import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,12 +20,13 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.inputs.addresses import is_web_address
 from crowdzoo.inputs.logins import HOST, split_login
 from crowdzoo.inputs.names import redacted
-from crowdzoo.results.events import Event
+from crowdzoo.results.events import Event, duration
 from crowdzoo.sinks.standing import StandingAlerts
 
 _PAUSES = (1, 3, 10, 30)  # seconds before each further try
 _AWAY = (None, 408, 429, 502, 503, 504)  # no answer, or one that is not about this alert
 _TIMEOUT = 5.0
+_LATE_SECONDS = 120
 _JSON = {"Content-Type": "application/json"}
 _MOST_WAITING = 10_000
 _PASSING = ("reminder", "heartbeat")  # not worth keeping for a receiver that is away
@@ -128,10 +129,13 @@ class Webhook:
 
 def _body(event: Event, style: str) -> dict[str, Any]:
     """Chat services read markup in `text`, which holds the names of cameras and zones."""
-    body = event.to_dict() | {"text": event.text.translate(_HARMLESS).replace("](", "] (")}
+    text = event.text
+    if event.clock and (late := (datetime.now(UTC) - event.clock).total_seconds()) > _LATE_SECONDS:
+        text += f" This was {duration(late)} ago."
+    body = event.to_dict() | {"text": text.translate(_HARMLESS).replace("](", "] (")}
     if style != "teams":
         return body
-    line = {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": event.text}]}
+    line = {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text}]}
     card = {"type": "AdaptiveCard", "version": "1.2", "body": [line]}
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
     return body | {"type": "message", "attachments": [attachment]}

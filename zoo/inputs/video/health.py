@@ -1,5 +1,6 @@
 """Tell a live picture that shows nothing, or has stopped, from one of an empty scene."""
 
+from collections import deque
 from typing import Any
 
 import av
@@ -13,6 +14,7 @@ _MOVED_LEVELS = 16
 _MOVED_PIXELS = 3
 _MARGIN_ROWS = 18  # of the sample's 90, at the top and at the bottom: where cameras write the time
 _CLOCK_ROWS = 12
+_CHANGES_OF_LIFE = 3  # a recorder that has lost its camera may show two or three cards in a row
 
 
 class PictureHealth:
@@ -23,6 +25,7 @@ class PictureHealth:
         self._reformatter = av.video.reformatter.VideoReformatter()
         self._reference: Any = None
         self.changed = 0.0
+        self._changes = deque([0.0], _CHANGES_OF_LIFE)
 
     def fault(self, frame: av.VideoFrame, time: float) -> str | None:
         """The outage's status, if this frame is not to be counted."""
@@ -30,8 +33,9 @@ class PictureHealth:
         levels = sample.to_ndarray().astype(np.int16)
         if self._reference is None or _differs(levels, self._reference):
             self._reference, self.changed = levels, time
+            self._changes.append(time)
         may_be_freezing = self._frozen_after and time - self.changed < FROZEN_AFTER
-        self.alive = self.changed if may_be_freezing else time
+        self.alive = self._changes[0] if may_be_freezing else time
         if is_blank(levels):
             return "blank"
         return "frozen" if 0 < self._frozen_after <= time - self.changed else None

@@ -61,6 +61,9 @@ def _first_items(site: Site, model: Model) -> Iterator[Result | Outage]:
 def _on_grey(site: Site, camera: str) -> Image.Image:
     canvas = Image.new("RGB", (1280, 720), (90, 90, 96))
     for zone in site.zones[camera]:
-        drawing.draw_zone(canvas, zone.polygon, zone.name, alert=False)
+        if zone.counts_people:
+            drawing.draw_zone(canvas, zone.polygon, zone.name, alert=False)
+        else:
+            (drawing.draw_mask if zone.exclude else drawing.draw_line)(canvas, zone.polygon, zone.name)
     drawing.draw_label(canvas, "No picture")
     return canvas

@@ -90,7 +90,7 @@ class VenueState:
                 self.store.keep_view(item.source, lens.reference)
         else:
             camera.counted.clear()
-        readings, passed = self.limits.follow(item, clock)
+        readings, passed = self.limits.follow(counted, clock, is_trusted=isinstance(item, Result))
         # A warning comes before its alert, and ends after it.
         events = sorted(events + passed, key=lambda one: {"raised": 1, "eased": 1}.get(one.event, 0))
         self.announce(*map(self._noted, events))

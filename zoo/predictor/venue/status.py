@@ -67,6 +67,13 @@ def _place(state: VenueState, reading: Reading) -> dict[str, Any]:
         "warning": place.warning,
         "trend": list(map(_whole, state.trends[place.key])),
     }
+    if place.density_limit is not None:
+        item = state.cameras[place.key.source].item
+        peaks = {own.zone.name: own.peak_per_square_metre for own in (item and item.zones) or ()}
+        row |= {
+            "density_limit": place.density_limit,
+            "peak_per_square_metre": peaks.get(place.key.zone or ""),
+        }
     if not place.parts:
         return row
     missing = [key for key in place.parts if state.limits.readings[key].count is None]

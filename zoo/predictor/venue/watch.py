@@ -1,9 +1,11 @@
 """Watch a site's cameras in the background."""
 
 import logging
+import sqlite3
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -18,6 +20,7 @@ from crowdzoo.sinks.venue.store import Store
 from crowdzoo.sinks.webhook import Webhook
 
 _TICK_SECONDS, _RESTART_SECONDS = 1.0, 5.0
+_ASLEEP_SECONDS = 15.0
 _log = logging.getLogger(__name__)
 
 
@@ -39,7 +42,7 @@ class Venue:
             ending.callback(self._store.flush)
             self._state = VenueState(self.site, self._store, self._tell)
             self._open_webhooks(ending)
-            self._stopping = threading.Event()
+            self._stopping, self._awake = threading.Event(), time.time()
             for work in (self._count, self._keep_time):
                 thread = threading.Thread(
                     target=work, args=(self._stopping,), name="crowdzoo-venue", daemon=True
@@ -56,6 +59,11 @@ class Venue:
             {"host": hook.host, "failure": hook.failure, "tested": hook.tested} for hook, _ in self._webhooks
         ]
         failing = ["The webhook at {host} fails ({failure})".format(**one) for one in hooks if one["failure"]]
+        failing += [
+            f"Events that did not reach the webhook at {hook.host}: {hook.undelivered}"
+            for hook, _ in self._webhooks
+            if hook.undelivered
+        ]
         return status | {"webhooks": hooks, "problems": status["problems"] + failing}
 
     @property
@@ -140,6 +148,7 @@ class Venue:
                         with self._lock:
                             if stopping.is_set():
                                 return
+                            self._note_sleep()
                             self._state.follow(item)
             except Exception as error:  # whatever it is, the night must be watched again
                 _log.error("Counting failed, and will begin again: %s", error)
@@ -148,5 +157,17 @@ class Venue:
     def _keep_time(self, stopping: threading.Event) -> None:
         while not stopping.wait(_TICK_SECONDS):
             with self._lock:
-                if not stopping.is_set():
+                if stopping.is_set():
+                    return
+                try:
+                    self._note_sleep()
                     self._state.tick()
+                except Exception as error:  # or reminders and the history would end in silence
+                    _log.error("Keeping time failed, and will be tried again: %s", error)
+
+    def _note_sleep(self) -> None:
+        """A machine that slept was not watching, and the report must say so."""
+        awake, self._awake = self._awake, time.time()
+        if self._awake - awake > _ASLEEP_SECONDS:
+            with suppress(sqlite3.Error):  # the next flush tells of it
+                self._store.begin_run()

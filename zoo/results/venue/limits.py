@@ -22,7 +22,7 @@ class Reading:
     raw: int = 0
     """The last count before smoothing."""
     at_least: float | None = None
-    """The sum of an incomplete total's other parts."""
+    """With no count: what a blurred or moved camera still shows, or the sum of a total's other parts."""
     alive: float = -math.inf
     """The last time, in Unix seconds, at which its pictures are known to have been true."""
     crossed: dict[str, float] = field(default_factory=dict)
@@ -38,7 +38,9 @@ class Limits:
         self.readings = {place.key: Reading(place) for place in places}
         self._standing = standing
 
-    def follow(self, item: Result | Outage, clock: datetime) -> tuple[list[Reading], list[Event]]:
+    def follow(
+        self, item: Result | Outage, clock: datetime, *, is_trusted: bool
+    ) -> tuple[list[Reading], list[Event]]:
         """The readings that this item renews, and the levels that they have passed."""
         counts: dict[str | None, tuple[float | None, int | None]] = {}
         alive = -math.inf
@@ -49,7 +51,8 @@ class Limits:
         renewed = []
         for key, reading in self.readings.items():  # totals come last
             if key.source == item.source:
-                reading.count, raw = counts.get(key.zone, (None, None))
+                count, raw = counts.get(key.zone, (None, None))
+                reading.count, reading.at_least = (count, None) if is_trusted else (None, count)
                 reading.raw, reading.alive = raw or 0, alive
                 renewed.append(reading)
             elif any(part.source == item.source for part in reading.place.parts):
@@ -62,6 +65,7 @@ class Limits:
         parts = [self.readings[key] for key in total.place.parts]
         known = [part.count for part in parts if part.count is not None]
         is_whole = len(known) == len(parts)
+        known += [part.at_least for part in parts if part.at_least is not None]
         total.count = round(sum(known), 2) if is_whole else None
         total.at_least = round(sum(known), 2) if known and not is_whole else None
         total.raw, total.alive = sum(part.raw for part in parts), min(part.alive for part in parts)

@@ -103,7 +103,11 @@ def with_secrets(text: str, where: str) -> str:
             raise CrowdzooError(f"{where} needs the environment variable {found[1]}, which is not set")
         return os.environ[found[1]]
 
-    return re.sub(r"\$\{([A-Za-z_]\w*)\}", value, text)
+    variable = r"\$\{([A-Za-z_]\w*)\}"
+    rest = re.sub(variable, "", text)
+    if "${" in rest or any(name in os.environ for name in re.findall(r"\$([A-Z_]\w+)", rest)):
+        raise CrowdzooError(f"{where}: write an environment variable as ${{NAME}}, in letters, digits and _")
+    return re.sub(variable, value, text)
 
 
 def _check_between(name: str, value: float | None, low: float, high: float) -> None:

@@ -108,6 +108,8 @@ class Site:
             warnings = {
                 one.name: table.get("warning") for one, table in zip(inline, camera.zones, strict=False)
             }
+            if other := next((one for one in inline if not one.applies_to(camera.name)), None):
+                raise CrowdzooError(f"{where}: {other.name!r} has another camera as its source. Remove that")
             zones += inline
         own = [replace(zone, source=glob.escape(camera.name)) for zone in zones]
         self.zones[camera.name] = zones_for(own, camera.name)
@@ -155,7 +157,7 @@ class Site:
         self.places[place.key] = replace(place, warning=warning)
 
     def _path(self, name: str) -> Path:
-        return self.file.parent / Path(name).expanduser()
+        return self.file.parent / os.path.expanduser(name)  # noqa: PTH111 (never raises)
 
 
 def _read_settings(file: Path) -> SiteSettings:
@@ -173,11 +175,12 @@ def _read_settings(file: Path) -> SiteSettings:
         raise CrowdzooError(f"{file} is not valid TOML: {error}") from None
     except CrowdzooError as error:  # a value in the wrong place may be an address with its password
         message = re.sub(r" is .*(?:://|@).*, but must be", " must be", str(error))
-        message = re.sub(r"tuple\[[\w.]+Settings, \.\.\.\]", "tables under [[double brackets]]", message)
-        raise CrowdzooError(re.sub(r"be \w+Settings$", "be a table", message)) from None
+        raise CrowdzooError(message.replace("a list of tables", "tables under [[double brackets]]")) from None
 
 
 def _time_zone(name: str, file: Path) -> ZoneInfo:
+    if re.fullmatch(r"[A-Z]{1,3}[DS]T", name):  # EST exists, but has no summer time
+        raise CrowdzooError(f'{file}: name the time zone by a city, such as "Europe/London", not {name!r}')
     try:
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):

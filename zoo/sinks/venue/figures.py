@@ -80,6 +80,12 @@ class Figures:
     def coverage(self, series: Series) -> float:
         return float(series.seconds.sum() / (self.end - self.start))
 
+    def alert_minutes(self, key: Key) -> float:
+        """An alert stands through outages, when nothing is known of the time over the limit."""
+        own = (one for one in self.incidents if one.event == "raised" and (one.source, one.zone) == key)
+        spans = ((one.began.timestamp(), one.ended.timestamp() if one.ended else self.end) for one in own)
+        return sum(min(until, self.end) - max(since, self.start) for since, until in spans) / 60
+
     def camera(self, name: str) -> Series:
         return next(one for one in self.places if one.kind == "camera" and one.key.source == name)
 

@@ -20,7 +20,7 @@ def read_period(site: Site, start: Moment, end: Moment, now: datetime) -> tuple[
         first = _latest(first, last - timedelta(seconds=1) if isinstance(last, datetime) else now)
     if isinstance(last, time):
         last = _latest(last, first.astimezone(site.time_zone) + _DAY if first else now)
-    until = min(last.replace(fold=1).timestamp() if last else now.timestamp(), now.timestamp())
+    until = min(max((last or now).replace(fold=fold).timestamp() for fold in (0, 1)), now.timestamp())
     since = first.timestamp() if first else until - _DAY.total_seconds()
     if since >= until:
         reason = "has not begun yet" if since >= now.timestamp() else "must begin before it ends"

@@ -50,7 +50,7 @@ class Store:
             )
             opened.callback(self._database.close)
             try:
-                self._begin_run()
+                self.begin_run()
             except sqlite3.Error as error:
                 raise CrowdzooError(f"Cannot write the history {site.history_file}: {error}") from error
             self.close = opened.pop_all().close
@@ -134,7 +134,7 @@ class Store:
     def _later(self, statement: str, *values: Any) -> None:
         self._waiting.append((statement, values))
 
-    def _begin_run(self) -> None:
+    def begin_run(self) -> None:
         site, now = self._site, time.time()
         with self._database as database:
             (self.last_seen,) = database.execute("SELECT max(ended) FROM runs").fetchone()
