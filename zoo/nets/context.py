@@ -1,6 +1,6 @@
 """The default model's second look: a frozen ImageNet backbone that sees the picture at half size.
 
-No recipe builds the check of presence. It is here so that folders of format version 1 count as they did.
+Its check of presence has no loss, so a recipe takes that layer from the bundled default, and leaves it frozen.
 """
 
 import math
@@ -18,7 +18,7 @@ _PRESENCE_STRIDE = 4.0  # in the head's cells
 
 
 class Context(nn.Module):
-    def __init__(self, backbone: str, channels: int, *, imagenet: bool, presence: bool) -> None:
+    def __init__(self, backbone: str, channels: int, *, imagenet: bool) -> None:
         super().__init__()
         self.backbone, (middle, deep) = build_backbone(backbone, imagenet=imagenet, strides=(16, 32))
         self.backbone.requires_grad_(False).eval()
@@ -31,24 +31,21 @@ class Context(nn.Module):
             nn.ReLU(inplace=True), Residual(_WIDTH), starting_at_zero(nn.Conv2d(_WIDTH, channels, 1))
         )
         self.refine = Residual(channels)
-        self.presence = _Presence(middle, deep) if presence else None
+        self.presence = _Presence(middle, deep)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.backbone.eval()
         return self
 
-    def forward(self, normalised: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The trunk's map at stride 16 with the context added, and any presence logits at stride 8."""
+    def forward(self, normalised: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        """The trunk's map at stride 16 with the context added, and the presence logits at stride 8."""
         middle, deep = self.backbone(nn.functional.avg_pool2d(normalised, 2))
         deep = self.dropout(deep)
         mixed = self.mix(add_doubled(self.own(coarse) + self.middle(middle), self.deep(deep)))
-        refined = self.refine(add_doubled(coarse, mixed))
-        if self.presence is None:
-            return refined, None
         presence = nn.functional.interpolate(self.presence(middle, deep), scale_factor=_PRESENCE_STRIDE)
         rows, columns = coarse.shape[2:]
-        return refined, presence[..., : 2 * rows, : 2 * columns]
+        return self.refine(add_doubled(coarse, mixed)), presence[..., : 2 * rows, : 2 * columns]
 
 
 class _Presence(nn.Module):

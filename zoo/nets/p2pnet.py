@@ -49,10 +49,9 @@ class P2PNetSettings:
     haze: Haze = field(default_factory=Haze)
     context: bool = False
     """A second, frozen backbone sees the picture at half size."""
-    # For the default of format version 1. The check of presence needs the context.
-    sure_score: float = 0.0
-    checks_presence: bool = True
     presence: Presence = field(default_factory=Presence)
+    sure_score: float = 0.0
+    """Cells count for less where no point nearby scores this."""
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
@@ -114,11 +113,9 @@ class P2PNet(CountingNetwork):
             self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet, strides=strides)
             neck = Pyramid(channels, settings.pyramid) if settings.pyramid else None
         self.neck = neck
-        self.context = None
-        if settings.context:
-            self.context = Context(
-                settings.backbone, channels[1], imagenet=imagenet, presence=settings.checks_presence
-            )
+        self.context = (
+            Context(settings.backbone, channels[1], imagenet=imagenet) if settings.context else None
+        )
         self.head: nn.Module
         if neck:
             self.alignment, self.head = neck.alignment, SizingHead((neck.widths[0], *settings.tower))
@@ -139,8 +136,7 @@ class P2PNet(CountingNetwork):
         fine, coarse = self.neck(normalised, maps) if self.neck else maps
         if self.context:
             coarse, presence = self.context(normalised, coarse)
-            if presence is not None:
-                return torch.cat([self.head(fine, coarse), presence], dim=1), fine, coarse
+            return torch.cat([self.head(fine, coarse), presence], dim=1), fine, coarse
         return self.head(fine, coarse), fine, coarse
 
     def propose(self, images: Tensor, *, mosaic: bool = False) -> Proposals:
@@ -175,7 +171,7 @@ class P2PNet(CountingNetwork):
         scores = demote_duplicates(scores, across, down, sizes, settings.repeats)
         if sizes is not None:
             outputs["sizes"] = _in_order(sizes.expand_as(scores))
-        if self.context and settings.checks_presence:
+        if self.context:
             kept = credence(head[:, -1], density, settings.presence)
             scores, density = scores * kept[:, None], density * kept
         if settings.sure_score:
