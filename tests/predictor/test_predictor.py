@@ -161,7 +161,7 @@ def test_a_broken_network_never_reads_as_nobody(model, photo):
         ({"precision": "bf16", "backend": "onnxruntime", "device": "cpu"}, "not in bf16"),
         ({"precision": "int8", "model": "tmtb-nano", "backend": "torch"}, "not in int8"),
         ({"model": "consistent-point-nanno"}, "Did you mean 'consistent-point-nano'"),
-        ({"model": "consistent-point-jhu"}, "no weights yet.*crowdzoo train consistent-point-jhu"),
+        ({"model": "consistent-point-jhu"}, "no weights yet.*\\n.*crowdzoo train consistent-point-jhu"),
     ],
 )
 def test_what_cannot_be_done_is_refused_not_swapped(options, message):

@@ -184,7 +184,7 @@ GATE = {"name": "g", "from": [0, 0], "to": [1, 1]}
         ({"lines": []}, "at least one zone or line"),
         ({"lines": GATE}, "is not a labelme file"),
         ({"zones": [{"name": "a", "exclude": True}]}, "needs a polygon"),
-        ({"zones": [{"name": "a", "exclude": "false"}]}, "must be bool"),
+        ({"zones": [{"name": "a", "exclude": "false"}]}, "must be true or false"),
         ({"zones": [{"name": "a", "polygon": LEFT, "exclude": True, "limit": 3}]}, "takes no area or limit"),
         ({"zones": [{"name": "a", "density_limit": 4}]}, "needs the zone's area"),
         ({"zones": [{"name": "a", "area": 9, "density_limit": 0}]}, "positive number of people"),

@@ -1,5 +1,6 @@
 """Drawn pictures of nobody: blank frames, noise, print, and heaps of shapes that pass for distant heads."""
 
+import io
 import string
 
 import numpy as np
@@ -12,7 +13,7 @@ _SIDE = 512
 
 def draw_clutter(seed: int) -> Pixels:
     rng = np.random.default_rng(seed)
-    kinds = (_blank, _noise, _noise, _print, _lattice, _heap, _heap, _heap)
+    kinds = (_blank, _noise, _noise, _print, _lattice, _heap, _heap, _heap, _dark_noise, _dark_noise, _dark_noise)
     return np.asarray(kinds[seed % len(kinds)](rng))
 
 
@@ -28,6 +29,15 @@ def _noise(rng: np.random.Generator) -> Image.Image:
     grains, channels = _SIDE // rng.choice([1, 1, 2, 4]), rng.choice([1, 3])
     values = _colour(rng) + rng.normal(0, rng.uniform(10, 100), (grains, grains, channels))
     return Image.fromarray(values.clip(0, 255).astype(np.uint8)).resize((_SIDE, _SIDE))
+
+
+def _dark_noise(rng: np.random.Generator) -> Image.Image:
+    """A camera at night. A network that knows only dark crowds takes this for one."""
+    grains, channels = int(_SIDE / rng.uniform(1, 8)), rng.choice([1, 3])
+    values = rng.normal(rng.uniform(3, 45, 1), rng.uniform(1.5, 8), (grains, grains, channels)) + np.zeros(3)
+    image = Image.fromarray(values.clip(0, 255).astype(np.uint8)).resize((_SIDE, _SIDE))
+    image.save(file := io.BytesIO(), "JPEG", quality=int(rng.integers(30, 90)))
+    return Image.open(file)
 
 
 def _print(rng: np.random.Generator) -> Image.Image:
