@@ -11,6 +11,7 @@ from crowdzoo._util.text import advice
 from crowdzoo.catalogue import PAPER_MODELS
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.models.config import ModelConfig, Resolution
+from crowdzoo.models.decoding import Decoding
 
 _FOLDER = Path(__file__).parent / "recipes"
 
@@ -175,13 +176,17 @@ class ModelSettings:
     terms: str = "The terms of the images that it was trained on apply to these weights."
     resolution: Resolution = "native"
     tile: int = 1280
+    decoding: Decoding = field(default_factory=Decoding)
     storage: Literal["fp32", "fp16", "int8"] = "fp32"
     imagenet: bool = True
     """Start the backbone from ImageNet weights."""
     shared_layers_from: str = ""
     """Then take from this model each layer that has the same name and shape."""
+    donor_share: float = 0.0
+    """The finished weights move this far back towards that model's, which keeps more of what it knew."""
 
     def __post_init__(self) -> None:
+        require_within(self, 0, 1, "donor_share")
         ModelConfig("", {}, {}, self.resolution, self.tile)  # refuse now what the finished model would
 
 

@@ -29,6 +29,7 @@ from crowdzoo.training import journal, naming
 from crowdzoo.training.adapting import recipe_for, taught_selection
 from crowdzoo.training.calibration import FEWEST_PHOTOS, calibrate
 from crowdzoo.training.cpu import keep_freed_memory
+from crowdzoo.training.donors import take_shared_layers
 from crowdzoo.training.evaluation import evaluate
 from crowdzoo.training.identity import Identity
 from crowdzoo.training.labels.dataset import Dataset, find_dataset
@@ -239,24 +240,13 @@ class _Training:
         network = build_network(self._recipe.network, imagenet=model.imagenet and not self._checkpoint)
         if self._checkpoint or not model.shared_layers_from:
             return network
-        own, donor = network.state_dict(), load_network(find_model(model.shared_layers_from)).state_dict()
-        shared = {name: t for name, t in donor.items() if name in own and t.shape == own[name].shape}
-        for name in {"head.output.weight", "head.output.bias"} & own.keys() & donor.keys() - shared.keys():
-            if (
-                own[name].shape[1:] == donor[name].shape[1:]
-            ):  # only one of the two has the last channel, for sizes
-                shared[name] = torch.cat([donor[name], own[name][-1:]])[: len(own[name])]
-        if not shared:
-            raise CrowdzooError(
-                f"model.shared_layers_from: {model.shared_layers_from} has no layer in common"
-            )
-        network.load_state_dict(own | shared)
+        take_shared_layers(network, model.shared_layers_from)
         return network
 
     def _config(self, network: CountingNetwork) -> ModelConfig:
         model, run = self._recipe.model, self._run
         name = run.name or (self._folder.resolve().name if run.out else self._recipe.name)
-        config = network.config(name, resolution=model.resolution, tile=model.tile)
+        config = network.config(name, resolution=model.resolution, tile=model.tile, decoding=model.decoding)
         if self._start is None:
             return replace(config, description=model.description, terms=model.terms)
         start = self._start.config
@@ -279,6 +269,8 @@ class _Training:
             raise DivergedError(f"Training diverged: {error.reason}.") from error
 
     def _write_model(self, network: CountingNetwork, loop: Loop, changes: list[str]) -> None:
+        if (donor := self._recipe.model).donor_share and donor.shared_layers_from and not self._start:
+            take_shared_layers(network, donor.shared_layers_from, donor.donor_share)
         record = training_record(self._recipe, self._selection, loop, self._processes, self._start)
         config = replace(self._config(network), training=record | {"changes": changes})
         departures = self._departures(loop, changes)

@@ -13,7 +13,19 @@ _SIDE = 512
 
 def draw_clutter(seed: int) -> Pixels:
     rng = np.random.default_rng(seed)
-    kinds = (_blank, _noise, _noise, _print, _lattice, _heap, _heap, _heap, _dark_noise, _dark_noise, _dark_noise)
+    kinds = (
+        _blank,
+        _noise,
+        _noise,
+        _print,
+        _lattice,
+        _heap,
+        _heap,
+        _heap,
+        _dark_noise,
+        _dark_noise,
+        _dark_noise,
+    )
     return np.asarray(kinds[seed % len(kinds)](rng))
 
 
