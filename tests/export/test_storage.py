@@ -14,7 +14,7 @@ from crowdzoo.training.recipe import load_recipe
 
 
 def test_every_backend_reads_the_one_copy_and_an_export_stands_alone(cli, tmp_path):
-    network, folder = build_network(load_recipe("consistent-point-nano").network).eval(), tmp_path / "small"
+    network, folder = build_network(load_recipe("student-nano").network).eval(), tmp_path / "small"
     stored = complete_folder(write_folder(folder, network, network.config("small"), storage="int8"), [])
     before = stored.onnx.stat().st_size
     share_tensors(stored)

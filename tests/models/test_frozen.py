@@ -55,7 +55,7 @@ def test_a_folder_of_version_1_counts_as_it_did(folder, backend):
 def test_the_constants_that_version_1_leaves_out_keep_their_values():
     stored = find_model(FROZEN / "small-1")
     constants = asdict(stored.config.decoding) | load_network(stored).architecture()
-    assert not constants.pop("size_channel")
+    assert not constants.pop("size_channel") and not constants.pop("grain")
     del constants["by_sizes"]  # no model of that version has sizes
     assert json.loads(json.dumps(constants)) == json.loads((FROZEN / "constants-1.json").read_text())
 

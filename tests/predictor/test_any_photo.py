@@ -83,7 +83,7 @@ def test_blank_and_noise_frames_hold_nobody(name, shape):
 
 
 @pytest.mark.parametrize("name", [None, "consistent-point-nano", "tmtb-nano"])
-@pytest.mark.parametrize("grain", [1, 3, 6])
+@pytest.mark.parametrize("grain", [1, 3, 6, 8])
 def test_a_camera_in_the_dark_sees_no_crowd(name, grain):
     noise = np.random.default_rng(0).normal(15, 3.5, (480 // grain, 640 // grain)).clip(0)
     Image.fromarray(noise.astype(np.uint8)).resize((640, 480)).save(file := io.BytesIO(), "JPEG", quality=50)

@@ -33,6 +33,7 @@ def test_json_lines_hold_the_contracts_fields(cli, model, photo):
     expected = model.predict(photo)
     np.testing.assert_allclose(line.pop("points"), expected.points, atol=0.006)
     assert (line.pop("range"), line.pop("why_wide", None)) == (list(expected.range), expected.why_wide)
+    np.testing.assert_allclose(line.pop("sizes"), expected.sizes, atol=0.06)
     assert line.pop("model") == "consistent-point-small"
     assert line == {"source": "photo.jpg", "width": 480, "height": 352, "scale": 1, "count": expected.count}
 
@@ -90,8 +91,17 @@ def test_saved_pictures_replace_nothing(cli, photo):
     assert sum(file.read_bytes() == photo.read_bytes() for file in files) == 3
 
 
-def test_pictures_show_where_the_heads_are(cli, photo, scene):
+def test_heads_with_sizes_get_rings_that_fit(cli, model, photo, scene):
     cli("predict", photo, "--save", "out")
+    result, marked = model.predict(photo), np.asarray(Image.open("out/photo-points.jpg"), int)
+    change = np.abs(marked - np.asarray(scene[0])).sum(axis=2)
+    x, y = result.points.T.astype(int)
+    rim = np.maximum.reduce([change[y, (x - result.sizes / 2 + n).astype(int)] for n in (0, 1, 2)])
+    assert np.median(rim) > 100 > 30 > np.median(change[y, x])
+
+
+def test_pictures_show_where_the_heads_are(cli, photo, scene):
+    cli("predict", photo, "--save", "out", "--model", "tmtb-nano")
     cli("predict", photo, "--save", "out", "--heatmap")
     x, y = scene[1].round().astype(int).T
     red, green, _ = np.asarray(Image.open("out/photo-points.jpg"))[y, x].astype(int).T

@@ -79,7 +79,7 @@ def test_a_bad_setting_is_explained(cli, data, setting, message):
 
 def test_training_from_nothing_learns_to_place_points(cli, data, no_export):
     outcome = cli(
-        *train("schedule.steps=150", "schedule.warmup_steps=5", "crops.images=4", "method.burn_in=1")
+        *train("schedule.steps=225", "schedule.warmup_steps=5", "crops.images=4", "method.burn_in=1")
     )
     assert "6 labelled images with 39 heads (0 with nobody), 3 unlabelled" in outcome.err
     first, *_, last = logged("out")

@@ -122,6 +122,15 @@ class Brightening:
 
 
 @dataclass(frozen=True)
+class Grain:
+    """A dark camera's noise adds up to people, none of whom the network is sure of."""
+
+    dark_level: float = 70.0
+    sure: float = 0.4
+    """A picture whose mean is below that level holds nobody, unless some point scores this."""
+
+
+@dataclass(frozen=True)
 class Decoding:
     """Those that act outside the graph. The others are settings of the network."""
 
@@ -132,6 +141,7 @@ class Decoding:
     by_scores: ByScores = ByScores()
     placing: Placing = Placing()
     brightening: Brightening | None = None
+    grain: Grain | None = None
 
     def __post_init__(self) -> None:
         if self.first_look_pixels < 1024 or self.tile_margin not in (64, 128, 192):

@@ -1,15 +1,22 @@
-"""A model may see dark pictures brightened."""
+"""Dark pictures: a model may see them brightened, and must not count their noise."""
 
 import numpy as np
 
+from crowdzoo.backends import Outputs
 from crowdzoo.inputs.picture import Picture, Pixels
-from crowdzoo.models.decoding import Brightening, Decoding
+from crowdzoo.models.decoding import Brightening, Decoding, Grain
 
 
 def view(picture: Picture, scale: float, decoding: Decoding) -> Pixels:
     """What the network is shown."""
     pixels = picture.pixels(scale)
     return _brightened(pixels, decoding.brightening) if decoding.brightening else pixels
+
+
+def without_grain(outputs: Outputs, brightness: float, rules: Grain | None) -> Outputs:
+    if not rules or brightness >= rules.dark_level or outputs["scores"].max(initial=0) >= rules.sure:
+        return outputs
+    return outputs | {name: 0 * outputs[name] for name in outputs.keys() & {"count", "density"}}
 
 
 def _brightened(pixels: Pixels, rules: Brightening) -> Pixels:

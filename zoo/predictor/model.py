@@ -24,7 +24,7 @@ from crowdzoo.inputs.rgb import shrunk
 from crowdzoo.inputs.sources import Sources, pictures_of
 from crowdzoo.inputs.video.gaps import Gap
 from crowdzoo.models.config import ModelConfig
-from crowdzoo.predictor.exposure import view
+from crowdzoo.predictor.exposure import view, without_grain
 from crowdzoo.predictor.resolution import best_look, first_scale
 from crowdzoo.predictor.scales import SceneScales, may_lead_others
 from crowdzoo.predictor.session import Session
@@ -228,10 +228,11 @@ class Model:
         return run_in_tiles(self.backend, pixels, self.config)
 
     def _decode(self, picture: Picture, scale: float, pixels: Pixels, outputs: Outputs) -> Result:
-        seen, sizes = picture.size_at(scale), None
+        seen, sizes, quality = picture.size_at(scale), None, Quality.of(pixels)
         if not np.isfinite(outputs["count"] + outputs.get("scores", np.zeros(0)).sum()):
             raise ImageError(picture.source, f"{self!r} gave values that are not numbers")
         if self.config.has_points:
+            outputs = without_grain(outputs, quality.brightness, self.config.decoding.grain)
             heads = best(outputs["scores"], int(outputs["count"]))
             points, scores = outputs["points"][heads], outputs["scores"][heads]
             sizes = outputs["sizes"][heads] / np.float32(scale) if "sizes" in self.config.outputs else None
@@ -251,7 +252,7 @@ class Model:
             outputs.get("density"),
             sizes=sizes,
             model=self.config.name,
-            quality=Quality.of(pixels),
+            quality=quality,
             calibration=self.config.calibration,
         )
 

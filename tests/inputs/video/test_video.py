@@ -49,9 +49,9 @@ def test_every_frame_is_counted_at_its_own_time(cli, model, name):
         192,
         "PNG",
     )
-    x, y = map(round, done.lines[0]["points"][0])
-    red, green, _ = frames[0].to_ndarray(format="rgb24")[y, x].astype(int)
-    assert red > green + 60
+    (x, y), radius = map(round, done.lines[0]["points"][0]), round(done.lines[0]["sizes"][0] / 2)
+    red, green, _ = frames[0].to_ndarray(format="rgb24")[y, x + radius - 3 : x + radius + 1].astype(int).T
+    assert (red > green + 60).any()
     assert [line["frame"] for line in cli("predict", name, "--json", "--every", 4).lines] == [0, 4]
 
 
