@@ -59,7 +59,7 @@ def _place(state: VenueState, reading: Reading) -> dict[str, Any]:
         level = "unknown"
     else:
         level = "warning" if (*place.key, "warning") in state.standing else "ok"
-    row = {
+    row: dict[str, Any] = {
         "name": place.key.zone or place.key.source,
         "level": level,
         "count": _whole(reading.count),

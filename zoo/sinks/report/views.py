@@ -73,7 +73,7 @@ def originals_of(views: list[View]) -> dict[View, View]:
             group.append(view)
         else:
             groups.append([view])
-    copies = {}
+    copies: dict[View, View] = {}
     for group in groups:
         enough = _AS_FULL * max(view.count for view in group) - 1
         original = next(view for view in group if view.count >= enough)
