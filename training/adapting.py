@@ -38,17 +38,13 @@ def recipe_for(start: StoredModel) -> tuple[str, list[str]]:
 def taught_selection(sources: Sequence[str], start: StoredModel, say: Callable[[str], object]) -> Selection:
     """Images from all over the sources get a teacher's labels, and the rest stay unlabelled."""
     images, teacher = images_in(sources), load(_teacher_for(start))
-    config, pictures = (
-        teacher.config,
-        [image.open() for image in images[:: math.ceil(len(images) / _SIZES_READ)]],
-    )
+    some, config = images[:: math.ceil(len(images) / _SIZES_READ)], teacher.config
+    pictures = (image.open() for image in some)
     pixels = fmean(math.prod(p.size_at(first_scale(p, config.resolution, config.decoding))) for p in pictures)
-    every, labelled = math.ceil(len(images) * pixels / _TAUGHT_PIXELS), []
-    say(f"There are no labels, so {teacher.config.name} labels {len(images[::every])} of the images.")
-    with progress_bar(total=len(images[::every]), desc="labelling") as bar:
-        for image in images[::every]:
-            labelled.append(taught(image, teacher))
-            bar.update()
+    every = math.ceil(len(images) * pixels / _TAUGHT_PIXELS)
+    chosen = images[::every]
+    say(f"There are no labels, so {config.name} labels {len(chosen)} of the images.")
+    labelled = [taught(image, teacher) for image in progress_bar(iterable=chosen, desc="labelling")]
     if not any(len(sample.heads) for sample in labelled):
         raise CrowdzooError(
             f"{teacher.config.name} finds nobody in them, so it has nothing to teach. "

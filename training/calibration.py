@@ -25,15 +25,15 @@ _FOLDS = 8
 _SHRINKING = 3e-4  # of the weights towards zero, against the mean pinball loss
 
 
-def _compressed(image: Image.Image, quality: int) -> Image.Image:
+def compressed(image: Image.Image, quality: int) -> Image.Image:
     image.save(file := io.BytesIO(), "JPEG", quality=quality)
     return Image.open(file)
 
 
 SPOILS: dict[str, Callable[[Image.Image], Image.Image]] = {
-    "halved": lambda image: _compressed(image.reduce(2), 50),
+    "halved": lambda image: compressed(image.reduce(2), 50),
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(1.5)),
-    "dark": lambda image: _compressed(ImageEnhance.Brightness(image).enhance(0.2), 80),
+    "dark": lambda image: compressed(ImageEnhance.Brightness(image).enhance(0.2), 80),
 }
 
 

@@ -1,12 +1,12 @@
 """Drawn pictures of nobody: blank frames, noise, print, and heaps of shapes that pass for distant heads."""
 
-import io
 import string
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from crowdzoo.inputs.picture import Pixels
+from crowdzoo.training.calibration import compressed
 
 _SIDE = 512
 
@@ -48,8 +48,7 @@ def _dark_noise(rng: np.random.Generator) -> Image.Image:
     grains, channels = int(_SIDE / rng.uniform(1, 8)), rng.choice([1, 3])
     values = rng.normal(rng.uniform(3, 45, 1), rng.uniform(1.5, 8), (grains, grains, channels)) + np.zeros(3)
     image = Image.fromarray(values.clip(0, 255).astype(np.uint8)).resize((_SIDE, _SIDE))
-    image.save(file := io.BytesIO(), "JPEG", quality=int(rng.integers(30, 90)))
-    return Image.open(file)
+    return compressed(image, int(rng.integers(30, 90)))
 
 
 def _print(rng: np.random.Generator) -> Image.Image:
