@@ -130,7 +130,7 @@ def test_adapting_leaves_a_folder_that_runs_at_full_speed(cli, data, model, tmp_
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
 def test_a_killed_run_resumes_to_the_same_weights(cli, data):
     settings = (
-        "schedule.steps=30",
+        "schedule.steps=60",
         "schedule.checkpoint_seconds=0",
         "method.burn_in=0",
         "schedule.keep=best",
@@ -150,7 +150,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, data):
         assert process.returncode == -signal.SIGKILL
     subprocess.run([*command, *train(*settings), "--resume"], check=True)
     assert_same_weights("out", "unbroken")
-    assert [line["step"] for line in logged("out")] == [25, 30]
+    assert [line["step"] for line in logged("out")] == [25, 50, 60]
     assert logged("out", "validation") == logged("unbroken", "validation")
 
 
