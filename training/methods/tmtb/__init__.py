@@ -47,6 +47,8 @@ class Settings:
     """After the burn-in, the unlabelled losses grow to their full weight over this long."""
     trust_decay: float = 0.1
     """The paper's T: how long until inpainted cells of unsteady class count for little."""
+    weigh_inconsistency: bool = True
+    """Off, every inpainted cell counts alike."""
     inpainting: InpaintingSettings = InpaintingSettings()  # noqa: RUF009 (frozen)
 
     def __post_init__(self) -> None:
@@ -164,9 +166,10 @@ class TasteMoreTasteBetter(Method):
     def _inpainted_loss(self, weak: Tensor, time: float, step: Step) -> Tensor:
         strong = views.strong_view(weak, step.rng)
         taught = _estimate(self.teacher, weak, step)
-        weights = losses.inconsistency_weights(
-            taught.logits, _estimate(self.teacher, strong, step).logits, time
-        )
+        weights = torch.ones_like(taught.density)
+        if self.settings.weigh_inconsistency:
+            strong_logits = _estimate(self.teacher, strong, step).logits
+            weights = losses.inconsistency_weights(taught.logits, strong_logits, time)
         return losses.disagreement(_estimate(self.network, strong, step), taught, weights)
 
 
