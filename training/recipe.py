@@ -248,7 +248,8 @@ def _read(recipe: str, chain: tuple[str, ...], kept: dict[str, Any]) -> dict[str
     if parent := str(table.pop("extends", "")):
         parent = str((file.parent / parent).resolve()) if parent.endswith(".toml") else parent
         table = _merged(_read(parent, (*chain, recipe), kept), table)
-    if file.parent == _FOLDER and kept and kept["network"].get("family") == table["network"]["family"]:
+    family = table.get("network", {}).get("family") if file.parent == _FOLDER else None
+    if kept and family and kept["network"].get("family") == family:
         return _merged(table, kept) | {"network": kept["network"]}
     return table
 

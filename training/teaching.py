@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from crowdzoo.predictor.model import Model
+from crowdzoo.results.matching import assign, nearest
 from crowdzoo.training.labels.sample import Sample
 
 type _Heads = NDArray[np.floating]
@@ -59,17 +59,8 @@ def _views(sample: Sample, teacher: Model) -> Iterator[_Heads]:
             yield np.column_stack([points, sizes * to_original.mean()])
 
 
-def _pairs(known: _Heads, seen: _Heads) -> tuple[list[int], list[int]]:
-    """One to one, nearest first."""
+def _pairs(known: _Heads, seen: _Heads) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     if not len(known) or not len(seen):
-        return [], []
-    distances, near = KDTree(known[:, :2]).query(seen[:, :2], [1, 2, 3])
-    own, rank = np.nonzero(distances <= _REACH * seen[:, 2:])
-    pairs: dict[int, int] = {}
-    paired = set()
-    for place in np.argsort(distances[own, rank], kind="stable"):
-        head, candidate = int(near[own[place], rank[place]]), int(own[place])
-        if head not in pairs and candidate not in paired:
-            pairs[head] = candidate
-            paired.add(candidate)
-    return list(pairs), list(pairs.values())
+        return np.empty(0, np.intp), np.empty(0, np.intp)
+    distances, near = nearest(known[:, 0] + 1j * known[:, 1], seen[:, 0] + 1j * seen[:, 1], 3)
+    return assign(near, 1 - distances / (_REACH * seen[:, 2:]))[::-1]

@@ -1,7 +1,4 @@
-"""The default model's second look: a frozen ImageNet backbone that sees the picture at half size.
-
-Its check of presence has no loss, so a recipe takes that layer from the bundled default, and freezes it.
-"""
+"""The default model's second look: a frozen ImageNet backbone that sees the picture at half size."""
 
 import math
 from typing import Self

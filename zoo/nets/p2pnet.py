@@ -45,10 +45,14 @@ class P2PNetSettings:
     """Heads get sizes. With a pyramid, or with DINOv2 as the backbone, they always do."""
     threshold: float = 0.5
     """The published head counts the scores above this. The compact head has a count channel."""
+    offset_pixels: float = 100.0
+    """The published head's offsets are its outputs times this."""
     repeats: Repeats = field(default_factory=Repeats)
     haze: Haze = field(default_factory=Haze)
     context: bool = False
     """A second, frozen backbone sees the picture at half size."""
+    guide: bool = False
+    """DINOv2-S sees it at half size too, and takes over the check of presence."""
     presence: Presence = field(default_factory=Presence)
     sure_score: float = 0.0
     """Cells count for less where no point nearby scores this."""
@@ -58,6 +62,12 @@ class P2PNetSettings:
     def __post_init__(self) -> None:
         if (self.context or self.blocks or self.sizes) and self.head != "compact":
             raise ValueError(f"blocks, sizes, a context and {dinov2.NAME} need the compact head")
+        if self.guide and (not self.size_channel or self.pyramid or self.backbone == dinov2.NAME):
+            raise ValueError("a guide needs size_channel, and a convolutional backbone with no pyramid")
+
+    @property
+    def has_presence(self) -> bool:
+        return self.context or self.guide
 
     @property
     def sizes(self) -> bool:
@@ -73,6 +83,7 @@ class Proposals(NamedTuple):
     cells: tuple[int, int]  # rows, columns
     log_sizes: Tensor | None = None  # (batch, rows, columns)
     features: tuple[Tensor, ...] = ()  # at strides 8 and 16, of the pictures that the network ran
+    presence: Tensor | None = None  # (batch, rows, columns), logits
 
     def of(self, crops: Tensor) -> "Proposals":
         return Proposals._make(
@@ -121,6 +132,11 @@ class P2PNet(CountingNetwork):
             self.alignment, self.head = neck.alignment, SizingHead((neck.widths[0], *settings.tower))
         else:
             self.head = (CompactHead if compact else PublishedHead)(channels, settings)
+        self.guide = None
+        if settings.guide:
+            self.guide = dinov2.Guide(channels[1], _SIZE_CHANNEL + 1, pretrained=imagenet)
+            self.alignment = self.guide.alignment
+        self.feature_widths = neck.widths if neck else tuple(channels)
         self.outputs = {"scores": "proposals", "points": "proposals", "count": "total"}
         if compact:
             self.outputs["density"] = "cells"
@@ -134,10 +150,13 @@ class P2PNet(CountingNetwork):
         """The head's map, and the two that it is made from."""
         maps = self.backbone(normalised)
         fine, coarse = self.neck(normalised, maps) if self.neck else maps
+        presence = None
         if self.context:
             coarse, presence = self.context(normalised, coarse)
-            return torch.cat([self.head(fine, coarse), presence], dim=1), fine, coarse
-        return self.head(fine, coarse), fine, coarse
+        if self.guide:
+            coarse, correction, presence = self.guide(normalised, coarse)
+        head = self.head(fine, coarse) + correction if self.guide else self.head(fine, coarse)
+        return (head if presence is None else torch.cat([head, presence], dim=1)), fine, coarse
 
     def propose(self, images: Tensor, *, mosaic: bool = False) -> Proposals:
         """With `mosaic`, square crops that come in fours are run as one picture."""
@@ -153,12 +172,13 @@ class P2PNet(CountingNetwork):
             logits, across, down, density = _planes(head, *_anchors(head))
         log_sizes = head[:, _SIZE_CHANNEL] + math.log(_USUAL_HEAD) if self.settings.sizes else None
         cells = head.shape[2], head.shape[3]
+        presence = head[:, -1] if self.settings.has_presence else None
         return Proposals(
-            _in_order(logits), _as_points(across, down), density, cells, log_sizes, tuple(features)
+            _in_order(logits), _as_points(across, down), density, cells, log_sizes, tuple(features), presence
         )
 
     def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
-        head = _cropped(head, height, width) if self.neck else head
+        head = _cropped(head, height, width) if self.alignment > ALIGNMENT else head
         x, y = _anchors(head)
         inside = (x - PITCH / 2 < width).float() * (y - PITCH / 2 < height).float()
         logits, across, down, density = _planes(head, x, y)
@@ -171,7 +191,7 @@ class P2PNet(CountingNetwork):
         scores = demote_duplicates(scores, across, down, sizes, settings.repeats)
         if sizes is not None:
             outputs["sizes"] = _in_order(sizes.expand_as(scores))
-        if self.context:
+        if settings.has_presence:
             kept = credence(head[:, -1], density, settings.presence)
             scores, density = scores * kept[:, None], density * kept
         if settings.sure_score:
@@ -189,11 +209,9 @@ class P2PNet(CountingNetwork):
 class PublishedHead(nn.Module):
     """The authors' neck and two towers, less the layers that never affect the output."""
 
-    OFFSET_PIXELS = 100
-
     def __init__(self, channels: list[int], settings: P2PNetSettings) -> None:
         super().__init__()
-        width = settings.width
+        width, self._offset_pixels = settings.width, settings.offset_pixels
         self.fine, self.coarse = (nn.Conv2d(inputs, width, 1) for inputs in channels)
         self.smooth = nn.Conv2d(width, width, 3, padding=1)
         self.regression, self.classification = (
@@ -212,7 +230,7 @@ class PublishedHead(nn.Module):
         classes = self.classification(features)
         # A softmax over background and person is the sigmoid of their difference.
         logits = classes[:, 1::2] - classes[:, 0::2]
-        return torch.cat([logits, self.OFFSET_PIXELS * self.regression(features)], dim=1)
+        return torch.cat([logits, self._offset_pixels * self.regression(features)], dim=1)
 
 
 class CompactHead(CompactNeck):

@@ -7,11 +7,12 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from crowdzoo.models.decoding import Haze
+from crowdzoo.models.decoding import Haze, Presence
 from crowdzoo.nets import vmamba
 from crowdzoo.nets.backbones import build_backbone, pretrained_record
 from crowdzoo.nets.base import CountingNetwork, unpadded, without_haze
 from crowdzoo.nets.checkpoints import load_vmamba_imagenet
+from crowdzoo.nets.context import Context, credence
 from crowdzoo.nets.layers import CompactNeck, doubled, normed, starting_at_zero
 
 CLASSES = 25
@@ -26,12 +27,20 @@ class TMTBSettings:
     tower: tuple[int, ...] = ()
     scan_width: int = 96
     scan_blocks: int = 2
-    """These four size the compact heads."""
+    blocks: int = 0
+    """These five size the compact heads."""
+    context: bool = False
+    """For those too: a second, frozen backbone sees the picture at half size."""
+    presence: Presence = field(default_factory=Presence)
     class_output: bool = False
     """The exported graph also gives `class_probabilities`."""
     haze: Haze = field(default_factory=Haze)
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.context and self.backbone in vmamba.VARIANTS:
+            raise ValueError("a context needs a timm backbone")
 
 
 class Estimate(NamedTuple):
@@ -60,27 +69,41 @@ class TMTB(CountingNetwork):
         else:
             self.backbone, channels = build_backbone(settings.backbone, imagenet=imagenet)
             self.head = CompactHeads(channels, settings)
+        self.context = (
+            Context(settings.backbone, channels[1], imagenet=imagenet) if settings.context else None
+        )
         self.outputs = {"density": "cells", "count": "total"}
         if settings.class_output:
             self.outputs["class_probabilities"] = "cells"
 
     def head_map(self, normalised: Tensor) -> Tensor:
-        """The density before its activation, and then the class logits if they are to be exported."""
-        features = self.head(self.backbone(normalised))
-        density = self.head.density(features)
-        return torch.cat([density, self.head.classes(features)], 1) if self.settings.class_output else density
+        """The density before its activation, any class logits that are exported, and any presence logits."""
+        features, presence = self._features(normalised)
+        classes = [self.head.classes(features)] if self.settings.class_output else []
+        planes = [self.head.density(features), *classes, *presence]
+        return torch.cat(planes, 1) if planes[1:] else planes[0]
+
+    def _features(self, normalised: Tensor) -> tuple[Tensor, list[Tensor]]:
+        maps = self.backbone(normalised)
+        if not self.context:
+            return self.head(maps), []
+        coarse, presence = self.context(normalised, maps[1])
+        return self.head([maps[0], coarse]), [presence]
 
     def estimate(self, images: Tensor) -> Estimate:
-        features = self.head(self.backbone(self.normalise(images)))
+        features, _ = self._features(self.normalise(images))
         density, logits = self.head.density(features), self.head.classes(features)
         return Estimate(self.head.activation(density[:, 0].float()), logits.float())
 
     def decode(self, head: Tensor, height: int, width: int) -> dict[str, Tensor]:
         head = unpadded(head, height, width)
-        density = without_haze(self.head.activation(head[:, 0]), self.settings.haze)
+        density = self.head.activation(head[:, 0])
+        if self.context:
+            density = density * credence(head[:, -1], density, self.settings.presence)
+        density = without_haze(density, self.settings.haze)
         outputs = {"density": density, "count": density.sum(2).sum(1).round()}
         return (
-            outputs | {"class_probabilities": head[:, 1:].softmax(1)}
+            outputs | {"class_probabilities": head[:, 1 : 1 + CLASSES].softmax(1)}
             if self.settings.class_output
             else outputs
         )
@@ -119,7 +142,7 @@ class CompactHeads(CompactNeck):
     """SS2D blocks at stride 32 add the whole picture's context to a convolutional trunk's maps."""
 
     def __init__(self, channels: list[int], settings: TMTBSettings) -> None:
-        super().__init__(channels, settings.width, settings.tower)
+        super().__init__(channels, settings.width, settings.tower, settings.blocks)
         self.narrow = nn.Sequential(nn.AvgPool2d(2), *normed(channels[1], settings.scan_width, 1))
         self.scans = nn.Sequential(
             *(vmamba.Block(settings.scan_width, 1, mlp_ratio=2) for _ in range(settings.scan_blocks)),

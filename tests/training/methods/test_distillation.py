@@ -48,4 +48,4 @@ def test_a_student_takes_its_teachers_sizes_where_the_labels_have_none(cli, writ
 
 def test_a_teacher_without_sizes_is_refused(cli, write_scenes):
     write_scenes(Path("set"), 6)
-    assert "needs networks like" in cli(*train("out", "method.teacher=tmtb-nano")).err
+    assert "needs a model that gives head sizes" in cli(*train("out", "method.teacher=tmtb-nano")).err

@@ -18,7 +18,7 @@ from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.p2pnet import P2PNet, Proposals
 from crowdzoo.training.methods.base import Method, MovingAverage, Step
 from crowdzoo.training.methods.consistent_point import losses
-from crowdzoo.training.methods.consistent_point.compact import Targets, compact_losses
+from crowdzoo.training.methods.consistent_point.compact import Targets, compact_losses, presence_loss
 from crowdzoo.training.methods.consistent_point.distillation import Distillation, imitation_losses
 from crowdzoo.training.methods.consistent_point.matching import match
 from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, pseudo_points
@@ -49,6 +49,7 @@ class Settings:
     count_weight: float = 1.0
     total_weight: float = 1.0
     size_weight: float = 0.3
+    presence_weight: float = 0.0
     teacher: str = ""
     """A finished model that teaches in place of the network's own average, and on labelled crops too."""
     imitation_weight: float = 1.0
@@ -78,7 +79,7 @@ class Settings:
         )
         require_within(self, 0, 1e6, "neighbour_weight", "count_weight", "offset_weight", "total_weight")
         require_within(self, 0, 1e6, "classification_weight", "size_weight", "unlabelled_weight")
-        require_within(self, 0, 1e6, "imitation_weight", "feature_weight")
+        require_within(self, 0, 1e6, "imitation_weight", "feature_weight", "presence_weight")
         if self.teacher and self.framework != "mean-teacher":
             raise ValueError("a teacher needs the framework mean-teacher")
         if self.teacher_decay != "epoch":
@@ -113,7 +114,7 @@ class ConsistentPoint(Method):
     def compile_networks(self) -> None:
         self._propose = torch.compile(self._propose, dynamic=False)
         if self.distillation:
-            self.distillation.look = torch.compile(self.distillation.look, dynamic=False)
+            self.distillation.teacher.compile()
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         settings, crops = self.settings, step.labelled.draw(step.batch_number, step.rng)
@@ -126,8 +127,12 @@ class ConsistentPoint(Method):
         gapped = upload(_crops_with_gaps(crops.known) if taught else np.empty(0, int), known.device)
         unspoiled, guide = crops.images[gapped], self._guide(crops.images, step)
         answers = self._answers(step.spoiled(crops), step)
-        parts = [self._losses(answer, _labelled_targets(crops, known)) for answer in answers]
+        targets = _labelled_targets(crops, known)
+        parts = [self._losses(answer, targets) for answer in answers]
         figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
+        if settings.presence_weight and answers[0].presence is not None:
+            figures["presence"] = presence_loss(answers[0].presence, targets)
+            figures["loss"] += settings.presence_weight * figures["presence"]
         if (density := answers[0].density) is not None and step.labelled.odds:
             people = upload(np.array(crops.counts, np.float32), known.device)
             miscounts = ((density * known).sum((1, 2)) - people).abs()
@@ -188,7 +193,7 @@ class ConsistentPoint(Method):
     def _guide(self, images: Tensor, step: Step) -> Proposals | None:
         with step.autocast():
             mosaic = step.labelled.settings.mosaic
-            return self.distillation.guide(images, mosaic=mosaic) if self.distillation else None
+            return self.distillation.teacher.propose(images, mosaic=mosaic) if self.distillation else None
 
     def _imitate(self, answer: Proposals, guide: Proposals, step: Step) -> tuple[Tensor, Tensor]:
         assert self.distillation

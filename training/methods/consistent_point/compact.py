@@ -19,6 +19,7 @@ _ROUNDS = 6
 _DISTANCE_COST = 0.06  # per pixel, against a score from 0 to 1
 _PRECISE_HEAD = 24  # pixels; a larger head's distances count in proportion to its size
 _FEW = 8  # people
+_NEAR_CELLS = 4
 _BACKGROUND_WEIGHT, _NEIGHBOUR_WEIGHT = 0.5, 0.1
 
 
@@ -89,6 +90,12 @@ def compact_losses(proposals: Proposals, targets: Targets, total_weight: float) 
         found = proposals.log_sizes.flatten().index_select(0, chosen // ANCHORS_PER_CELL)
         losses["size"] = ((found - heads.sizes.clamp(min=2).log()).abs() * (heads.sizes > 0)) @ weights
     return losses
+
+
+def presence_loss(logits: Tensor, targets: Targets) -> Tensor:
+    """Of whether a head is near each cell. Every cell has a say, so it is learned long before the count is."""
+    near = functional.max_pool2d((targets.density > 0).float(), 2 * _NEAR_CELLS + 1, 1, _NEAR_CELLS)
+    return functional.binary_cross_entropy_with_logits(logits, near, near.maximum(targets.counted))
 
 
 def crop_shares(density: Tensor) -> Tensor:

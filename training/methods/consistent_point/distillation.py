@@ -1,43 +1,30 @@
 """Learning from a finished, larger model: its count map, its sizes and its features, on the same crops."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crowdzoo.catalogue import find_model
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.nets import load_network
 from crowdzoo.nets.p2pnet import P2PNet, Proposals
 from crowdzoo.training.methods.consistent_point.compact import crop_shares
 from crowdzoo.training.methods.count_loss import crop_count_losses
+from crowdzoo.training.methods.teacher import Teacher
 
 _FINE_SAMPLING = 3  # neighbouring cells say much the same
 
 
 class Distillation(nn.Module):
-    """Its weights translate the student's features into the teacher's. The teacher is in no checkpoint."""
+    """Its weights translate the student's features into the teacher's."""
 
     def __init__(self, teacher: str, student: P2PNet) -> None:
         super().__init__()
-        network = load_network(find_model(teacher)).requires_grad_(False)
-        if not isinstance(network, P2PNet) or not all(n.neck for n in (network, student)):
-            raise CrowdzooError(
-                "method.teacher needs networks like those of consistent-point-large and student-small"
-            )
-        assert student.neck and network.neck
-        self._outside = [network]
-        self.look: Callable[..., Proposals] = network.propose
+        if not student.settings.sizes:
+            raise CrowdzooError("method.teacher needs a student that gives head sizes")
+        self.teacher = Teacher(teacher)
         self.translations = nn.ModuleList(
-            nn.Conv2d(*widths, 1) for widths in zip(student.neck.widths, network.neck.widths, strict=True)
+            nn.Conv2d(*widths, 1)
+            for widths in zip(student.feature_widths, self.teacher.network.feature_widths, strict=True)
         )
-
-    @torch.no_grad()
-    def guide(self, images: Tensor, *, mosaic: bool) -> Proposals:
-        if self._outside[0].mean.device != images.device:
-            self._outside[0].to(images.device).channels_last()
-        return self.look(images, mosaic=mosaic)
 
     def unlikeness(self, student: Proposals, teacher: Proposals) -> Tensor:
         """Of their features, from 0 to 2 at each stride."""

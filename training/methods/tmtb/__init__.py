@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,6 +17,7 @@ from crowdzoo.nets import CountingNetwork
 from crowdzoo.nets.tmtb import TMTB, Estimate
 from crowdzoo.training.methods.base import Method, MovingAverage, Step, Workplace
 from crowdzoo.training.methods.count_loss import count_loss
+from crowdzoo.training.methods.teacher import Teacher
 from crowdzoo.training.methods.tmtb import losses, views
 from crowdzoo.training.methods.tmtb.inpainters import InpaintingSettings
 from crowdzoo.training.methods.tmtb.rounds import InpaintingRounds
@@ -38,6 +41,8 @@ class Settings:
     class_weight: float = 1.0
     count_weight: float = 0.0
     total_weight: float = 0.0
+    teacher: str = ""
+    """A finished point model, whose count map is the target in a labelled image's ignored regions."""
     unlabelled_weight: float = 1.0
     """0 trains on the labelled images only."""
     hidden_share: float = 0.3
@@ -79,6 +84,7 @@ class TasteMoreTasteBetter(Method):
         self.register_buffer("inpainted_crops", torch.tensor(0))
         self._following = MovingAverage(teacher, network)
         self._targets = DensityTargets(settings.sigma)
+        self._helper = Teacher(settings.teacher) if settings.teacher else None
         self._rounds: InpaintingRounds | None = None
 
     @contextmanager
@@ -117,6 +123,8 @@ class TasteMoreTasteBetter(Method):
         parts = ["TMTB's density and count-class losses"]
         if settings.count_weight:
             parts.append("a Poisson count loss that is not in the paper")
+        if settings.teacher:
+            parts.append(f"the count map of {Path(settings.teacher).name} where labels are missing")
         if semi_supervised:
             parts.append("its mean teacher on masked unlabelled crops")
         painter = inpainting.model_name if inpainting.kind == "diffusion" else "mixing, not by diffusion"
@@ -126,10 +134,17 @@ class TasteMoreTasteBetter(Method):
         return "; ".join(parts) + "."
 
     def _supervised(self, crops: Crops, step: Step) -> dict[str, Tensor]:
-        settings, images = self.settings, step.spoiled(crops)
-        target = self._targets(step.labelled.store, crops.windows, images.shape[1], images.device)
-        density, logits = _estimate(self.network, images, step)
-        known = upload(crops.known, images.device)
+        settings, device = self.settings, crops.images.device
+        target = self._targets(step.labelled.store, crops.windows, crops.images.shape[1], device)
+        known = upload(crops.known, device)
+        if self._helper and not crops.known.all():
+            gapped = upload(np.flatnonzero(~crops.known.all((1, 2))), device)
+            with step.autocast():
+                taught = self._helper.propose(crops.images[gapped]).density
+            assert taught is not None
+            target[gapped] = torch.where(known[gapped], target[gapped], taught)
+            known = torch.ones_like(known)
+        density, logits = _estimate(self.network, step.spoiled(crops), step)
         target = torch.where(known, target, density.detach())
         classes = functional.cross_entropy(logits, count_classes(target), reduction="none")
         figures = {

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 CHUNK, CHANNELS = 64, 16  # the steps and channels that a program holds at once
+_FEWEST_CHANNELS = 4
+_PROGRAMS_PER_UNIT = 2
 
 
 class FusedScan(torch.autograd.Function):
@@ -20,7 +22,7 @@ class FusedScan(torch.autograd.Function):
         places, batch, lines, channels = u.shape
         y = torch.empty_like(inputs[0])
         entering = u.new_empty(batch, triton.cdiv(places * lines, CHUNK), channels)
-        block = min(CHANNELS, triton.next_power_of_2(channels))
+        block = _channels_at_once(u)
         ctx.grid, ctx.sizes = (batch, triton.cdiv(channels, block)), (*u.shape, reverse, CHUNK, block)
         with torch.cuda.device_of(u):
             forward_kernel[ctx.grid](*inputs, entering, y, *ctx.sizes)
@@ -40,6 +42,14 @@ class FusedScan(torch.autograd.Function):
                 *ctx.saved_tensors, gradient.contiguous(), of_u, of_delta, of_rate, of_b, of_c, *ctx.sizes
             )
         return of_u, of_delta, of_rate.sum(0), of_b.sum(3, keepdim=True), of_c.sum(3, keepdim=True), None
+
+
+def _channels_at_once(u: Tensor) -> int:
+    """Fewer in a small batch, whose programs would otherwise leave most of the GPU idle."""
+    _, batch, _, channels = u.shape
+    units = torch.cuda.get_device_properties(u.device).multi_processor_count if u.is_cuda else 1
+    spread = max(_FEWEST_CHANNELS, batch * channels // (_PROGRAMS_PER_UNIT * units))
+    return min(CHANNELS, triton.next_power_of_2(min(spread, channels)))
 
 
 @triton.jit
