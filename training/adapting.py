@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from crowdzoo._util.progress import progress_bar
 from crowdzoo.catalogue import DEFAULT_MODEL, is_bundled, list_models
@@ -16,7 +17,7 @@ from crowdzoo.training.recipe import load_recipe
 from crowdzoo.training.teaching import taught
 
 TEACHER = "consistent-point-large"
-_RECIPES = (DEFAULT_MODEL, TEACHER, "tmtb-nano")
+_RECIPES = (DEFAULT_MODEL, TEACHER, "dinov2-trunk", "tmtb-nano")
 _SIZES_READ = 20
 _TAUGHT_PIXELS = 50_000_000  # about a minute of a small teacher on two cores
 
@@ -31,8 +32,12 @@ def recipe_for(start: StoredModel) -> tuple[str, list[str]]:
         raise CrowdzooError(
             f"No built-in recipe adapts {start.name}. Name one: crowdzoo train RECIPE --from ..."
         )
-    same = [name for name, own in kin.items() if own["backbone"] == network["backbone"]]
+    same = [name for name, own in kin.items() if _trunks(own) == _trunks(network)]
     return (same[0], []) if same else (next(iter(kin)), ["optimizer.frozen=[]"])
+
+
+def _trunks(network: dict[str, Any]) -> tuple[str, bool]:
+    return network["backbone"], network.get("guide", False)
 
 
 def taught_selection(sources: Sequence[str], start: StoredModel, say: Callable[[str], object]) -> Selection:

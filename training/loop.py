@@ -4,13 +4,14 @@ import copy
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import update_bn
 
 from crowdzoo._util.progress import progress_bar
 from crowdzoo.backends.torch import autocast, fastest_precision
@@ -139,6 +140,8 @@ class Loop:
             journal.confirm_checkpoint()
         if self._best:
             self._average.load_state_dict(self._best)
+        if self._schedule.statistics_batches:
+            update_bn(self._clean_batches(), self._average)
         return self._average
 
     def take_step(self, module: torch.nn.Module, seconds: float) -> dict[str, Tensor]:
@@ -200,6 +203,11 @@ class Loop:
         for optimizer, saved in zip(self._optimizers, checkpoint["optimizers"], strict=True):
             # The recipe's rates stand, so that a diverged run can go on with lower ones.
             optimizer.load_state_dict(saved | {"param_groups": optimizer.state_dict()["param_groups"]})
+
+    def _clean_batches(self) -> Iterator[Tensor]:
+        rng, samplers = np.random.default_rng(self._schedule.seed), list(filter(None, self._samplers))
+        for number in range(self._schedule.statistics_batches):
+            yield torch.cat([sampler.draw(number, rng).images for sampler in samplers])
 
     def _checkpoint(self) -> dict[str, Any]:
         self._check_health()

@@ -154,6 +154,8 @@ class ScheduleSettings:
     """The model is a moving average of the weights. 0 takes the weights as they are."""
     fixed_statistics_from: float = 1.0
     """From this share of the run, BatchNorm2d uses its running statistics, as it does in prediction."""
+    statistics_batches: int = 0
+    """At the end, BatchNorm2d's statistics are measured anew on the unspoiled crops of this many steps."""
     validations: int = 10
     keep: Literal["best", "last"] = "best"
     """By validation MAE."""
@@ -168,6 +170,7 @@ class ScheduleSettings:
             raise ValueError("steps or epochs must be positive")
         require_within(self, 0, 1, "decay_share", "average_decay", "fixed_statistics_from")
         require_within(self, 0, 2**31, "steps", "warmup_steps", "validations", "checkpoint_seconds", "seed")
+        require_within(self, 0, 10_000, "statistics_batches")
 
 
 @dataclass(frozen=True)
