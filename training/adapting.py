@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from crowdzoo._util.progress import progress_bar
-from crowdzoo.catalogue import DEFAULT_MODEL, is_bundled, list_models
+from crowdzoo.catalogue import DEFAULT_MODEL
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.models.stored import StoredModel
 from crowdzoo.predictor.model import load
@@ -19,7 +18,7 @@ from crowdzoo.training.teaching import taught
 TEACHER = "consistent-point-large"
 _RECIPES = (DEFAULT_MODEL, TEACHER, "dinov2-trunk", "tmtb-nano")
 _SIZES_READ = 20
-_TAUGHT_PIXELS = 50_000_000  # about a minute of a small teacher on two cores
+_TAUGHT_PIXELS = 10_000_000  # about a minute and a half on two cores
 
 
 def recipe_for(start: StoredModel) -> tuple[str, list[str]]:
@@ -40,9 +39,9 @@ def _trunks(network: dict[str, Any]) -> tuple[str, bool]:
     return network["backbone"], network.get("guide", False)
 
 
-def taught_selection(sources: Sequence[str], start: StoredModel, say: Callable[[str], object]) -> Selection:
+def taught_selection(sources: Sequence[str], say: Callable[[str], object]) -> Selection:
     """Images from all over the sources get a teacher's labels, and the rest stay unlabelled."""
-    images, teacher = images_in(sources), load(_teacher_for(start))
+    images, teacher = images_in(sources), load(TEACHER)
     some, config = images[:: math.ceil(len(images) / _SIZES_READ)], teacher.config
     pictures = (image.open() for image in some)
     pixels = fmean(math.prod(p.size_at(first_scale(p, config.resolution, config.decoding))) for p in pictures)
@@ -57,10 +56,3 @@ def taught_selection(sources: Sequence[str], start: StoredModel, say: Callable[[
         )
     rest = [image for place, image in enumerate(images) if place % every]
     return Selection(labelled, rest, [], [], f"model-labelled by {teacher.config.name}")
-
-
-def _teacher_for(start: StoredModel) -> Path | str | None:
-    """A model of the user's own may know the scene better than the default does."""
-    if any(entry.name == TEACHER and entry.folder for entry in list_models()):
-        return TEACHER
-    return None if is_bundled(start) else start.folder or start.name

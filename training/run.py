@@ -192,7 +192,7 @@ class _Training:
     def _select(self, datasets: list[Dataset]) -> Selection:
         run, recipe = self._run, self._recipe
         if self._start and not datasets:
-            return taught_selection(run.unlabeled, self._start, self._say)
+            return taught_selection(run.unlabeled, self._say)
         selection = select(
             datasets,
             recipe.data,

@@ -93,7 +93,8 @@ def test_the_zoo_is_published_and_fetched_by_name(hub, cli, monkeypatch):
         shutil.copytree(find_model("tmtb-nano").folder, install_folder(name))
     assert cli("push", "--zoo", "owner").status == 0
     assert set(hub.repositories) == {
-        f"owner/{name}" for name in (SMALL, "consistent-point-nano", "tmtb-nano", "tmtb-qnrf")
+        f"owner/{name}"
+        for name in (SMALL, "consistent-point-large", "consistent-point-nano", "tmtb-nano", "tmtb-qnrf")
     }
     shutil.rmtree(install_folder("tmtb-qnrf"))
     assert (

@@ -30,9 +30,9 @@ def test_a_teachers_views_agree_on_each_head_once(photo, scene, teacher):
 def test_a_video_alone_adapts_a_model(cli, no_export, name):
     write_video(Path("a.mp4"), [np.asarray(draw_scene(8, 192, 160, seed=n // 6)[0]) for n in range(19)])
     outcome = cli("train", "--from", name, "--unlabeled", "a.mp4", *QUICK)
-    assert outcome.status == 0 and "consistent-point-small labels 4 of the images" in outcome.err
+    assert outcome.status == 0 and "consistent-point-large labels 4 of the images" in outcome.err
     folder = Path(f"runs/{name}-adapted")
-    assert "model-labelled by consistent-point-small" in (folder / "README.md").read_text()
+    assert "model-labelled by consistent-point-large" in (folder / "README.md").read_text()
     assert json.loads((folder / "config.json").read_text())["training"]["data"]["heads"] in range(29, 36)
     assert crowdzoo.load(folder).predict(draw_scene(8, 192, 160, seed=9)[0]).count in range(7, 10)
     more = ["--resume", "--set=schedule.steps=4"]

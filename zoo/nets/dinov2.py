@@ -83,7 +83,7 @@ class Guide(nn.Module):
         self.to_presence = starting_at_zero(nn.Conv2d(_GUIDE_WIDTH, 1, 3, padding=1))
 
     def forward(self, normalised: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The map at stride 16 with the guidance added, what to add to the head's map, and presence logits."""
+        """The guided map at stride 16, what to add to the head's map, and presence logits."""
         taps = self.backbone(nn.functional.avg_pool2d(normalised, 2))
         # The trained map's values are ten times the tokens', and would drown them.
         level = (coarse.square().mean(1, keepdim=True) + 1e-3).sqrt()

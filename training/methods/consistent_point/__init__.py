@@ -109,6 +109,7 @@ class ConsistentPoint(Method):
         self.network, self.partner = network, partner
         self._teacher = MovingAverage(partner, network)
         self.distillation = Distillation(self.settings.teacher, network) if self.settings.teacher else None
+        self._has_filled_gaps = False
         self._propose: Callable[..., Proposals] = network.propose
 
     def compile_networks(self) -> None:
@@ -142,6 +143,7 @@ class ConsistentPoint(Method):
             fading = settings.feature_weight * min(1, 2 * (1 - step.progress))
             figures["loss"] += settings.imitation_weight * figures["imitation"] + fading * figures["features"]
         if len(gapped):
+            self._has_filled_gaps = True
             loss, _ = self._taught_loss(
                 [answer.of(gapped) for answer in answers],
                 unspoiled,
@@ -178,7 +180,8 @@ class ConsistentPoint(Method):
                 "which is also Consistent-Point's teacher where labels are missing."
             )
         if not semi_supervised:
-            return "Supervised, with P2PNet's one-to-one matching. No unlabelled image was used."
+            gaps = ", and with Consistent-Point in ignored regions" * self._has_filled_gaps
+            return f"Supervised, with P2PNet's one-to-one matching{gaps}. No unlabelled image was used."
         return (
             f"Consistent-Point ({settings.framework}, Position Aggregation with K = {settings.neighbours}, "
             f"{'with' if settings.calibrate else 'without'} uncertainty calibration), "

@@ -93,7 +93,7 @@ def compact_losses(proposals: Proposals, targets: Targets, total_weight: float) 
 
 
 def presence_loss(logits: Tensor, targets: Targets) -> Tensor:
-    """Of whether a head is near each cell. Every cell has a say, so it is learned long before the count is."""
+    """Of whether a head is near each cell. Every cell has a say, so it is learned quickly."""
     near = functional.max_pool2d((targets.density > 0).float(), 2 * _NEAR_CELLS + 1, 1, _NEAR_CELLS)
     return functional.binary_cross_entropy_with_logits(logits, near, near.maximum(targets.counted))
 
