@@ -82,7 +82,7 @@ def test_blank_and_noise_frames_hold_nobody(name, shape):
     assert [model.predict(frame.astype(np.uint8)).count for frame in frames] == [0] * 4
 
 
-@pytest.mark.parametrize("name", [None, "consistent-point-nano", "tmtb-nano"])
+@pytest.mark.parametrize("name", [None, "consistent-point-nano", "consistent-point-large", "tmtb-nano"])
 @pytest.mark.parametrize("grain", [1, 3, 6, 8])
 def test_a_camera_in_the_dark_sees_no_crowd(name, grain):
     noise = np.random.default_rng(0).normal(15, 3.5, (480 // grain, 640 // grain)).clip(0)
