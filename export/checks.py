@@ -30,9 +30,8 @@ _REDUCED = {"bf16": onnx.TensorProto.BFLOAT16, "fp16": onnx.TensorProto.FLOAT16}
 # There is room in these for weights stored in float16.
 _TOLERANCES = {"scores": 0.05, "points": 0.5, "sizes": 0.03}
 _OTHER_TOLERANCE = 0.02
-_FLIPPED_SCORES = (
-    4  # one cell's: where two cells all but tie for a head, the least rounding moves the loser far
-)
+# One cell's: where two cells all but tie for a head, the least rounding moves the loser far.
+_FLIPPED_SCORES = 4
 _SUM_TOLERANCE = 0.005
 _ALLOWED_DRIFT = {"bf16": 0.01, "fp16": 0.01, "int8": 0.03}
 _NEAR_PIXELS = 8

@@ -182,5 +182,11 @@ class CropSampler:
         return Window(index, left, top, width, height, flip, tilt)
 
 
+def crops_with_gaps(known: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """In a large batch, some whole ones make up the number: a GPU plans its work anew for each size."""
+    whole, step = known.all((1, 2)), max(1, len(known) // 8)
+    return np.argsort(whole, kind="stable")[: -(-np.count_nonzero(~whole) // step) * step]
+
+
 def log_uniform(limits: tuple[float, ...], rng: np.random.Generator) -> float:
     return float(np.exp(rng.uniform(np.log(min(limits)), np.log(max(limits)))))

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from crowdzoo._util.records import read_record
@@ -25,7 +24,7 @@ from crowdzoo.training.methods.consistent_point.pseudo_points import mirrored, p
 from crowdzoo.training.methods.count_loss import heads_per_cell
 from crowdzoo.training.recipe import require_within
 from crowdzoo.training.sampling.colour import recolour
-from crowdzoo.training.sampling.crops import Crops
+from crowdzoo.training.sampling.crops import Crops, crops_with_gaps
 from crowdzoo.training.sampling.store import upload
 
 _DOUBTFUL_CELL = 0.1  # people; where the teacher counts more but is sure of no point, no point is wrong
@@ -125,7 +124,7 @@ class ConsistentPoint(Method):
             bool(self.distillation) or (taught and step.progress >= settings.burn_in)
         )
         known = upload(crops.known, crops.images.device).float()
-        gapped = upload(_crops_with_gaps(crops.known) if taught else np.empty(0, int), known.device)
+        gapped = upload(crops_with_gaps(crops.known) if taught else np.empty(0, int), known.device)
         unspoiled, guide = crops.images[gapped], self._guide(crops.images, step)
         answers = self._answers(step.spoiled(crops), step)
         targets = _labelled_targets(crops, known)
@@ -248,12 +247,6 @@ class ConsistentPoint(Method):
             figures["neighbours"] = losses.neighbour_loss(proposals, matches, heads)
             loss = loss + settings.neighbour_weight * figures["neighbours"]
         return figures | {"loss": loss}
-
-
-def _crops_with_gaps(known: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """In a large batch, some whole ones make up the number: a GPU plans its work anew for each size."""
-    whole, step = known.all((1, 2)), max(1, len(known) // 8)
-    return np.argsort(whole, kind="stable")[: -(-np.count_nonzero(~whole) // step) * step]
 
 
 def _labelled_targets(crops: Crops, known: Tensor) -> Targets:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -24,7 +23,7 @@ from crowdzoo.training.methods.tmtb.rounds import InpaintingRounds
 from crowdzoo.training.methods.tmtb.targets import DensityTargets, count_classes
 from crowdzoo.training.recipe import require_within
 from crowdzoo.training.sampling.colour import recolour
-from crowdzoo.training.sampling.crops import Crops
+from crowdzoo.training.sampling.crops import Crops, crops_with_gaps
 from crowdzoo.training.sampling.store import upload
 from crowdzoo.training.sampling.window import Window
 
@@ -138,7 +137,7 @@ class TasteMoreTasteBetter(Method):
         target = self._targets(step.labelled.store, crops.windows, crops.images.shape[1], device)
         known = upload(crops.known, device)
         if self._helper and not crops.known.all():
-            gapped = upload(np.flatnonzero(~crops.known.all((1, 2))), device)
+            gapped = upload(crops_with_gaps(crops.known), device)
             with step.autocast():
                 taught = self._helper.propose(crops.images[gapped]).density
             assert taught is not None
