@@ -1,7 +1,8 @@
-"""What `train --from` chooses when it is given no recipe, or no labels."""
+"""What `train --from` chooses when it is given no recipe, and few labels or none."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -9,16 +10,20 @@ from crowdzoo._util.progress import progress_bar
 from crowdzoo.catalogue import DEFAULT_MODEL
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.models.stored import StoredModel
-from crowdzoo.predictor.model import load
+from crowdzoo.predictor.model import Model, load
 from crowdzoo.predictor.resolution import first_scale
+from crowdzoo.training.labels.sample import Sample
 from crowdzoo.training.labels.selection import Selection, images_in
 from crowdzoo.training.recipe import load_recipe
+from crowdzoo.training.sampling.odds import MODEL_LABELLED
 from crowdzoo.training.teaching import taught
 
 TEACHER = "consistent-point-large"
 _RECIPES = (DEFAULT_MODEL, TEACHER, "dinov2-trunk", "tmtb-nano")
 _SIZES_READ = 20
 _TAUGHT_PIXELS = 10_000_000  # about a minute and a half on two cores
+_FEW_LABELS = 30  # images
+_MOST_MISCOUNT = 0.25  # of the labelled heads
 
 
 def recipe_for(start: StoredModel) -> tuple[str, list[str]]:
@@ -40,19 +45,41 @@ def _trunks(network: dict[str, Any]) -> tuple[str, bool]:
 
 
 def taught_selection(sources: Sequence[str], say: Callable[[str], object]) -> Selection:
-    """Images from all over the sources get a teacher's labels, and the rest stay unlabelled."""
-    images, teacher = images_in(sources), load(TEACHER)
-    some, config = images[:: math.ceil(len(images) / _SIZES_READ)], teacher.config
-    pictures = (image.open() for image in some)
-    pixels = fmean(math.prod(p.size_at(first_scale(p, config.resolution, config.decoding))) for p in pictures)
-    every = math.ceil(len(images) * pixels / _TAUGHT_PIXELS)
-    chosen = images[::every]
-    say(f"There are no labels, so {config.name} labels {len(chosen)} of the images.")
-    labelled = [taught(image, teacher) for image in progress_bar(iterable=chosen, desc="labelling")]
+    teacher = load(TEACHER)
+    labelled, rest = _some_taught(images_in(sources), teacher, say)
     if not any(len(sample.heads) for sample in labelled):
         raise CrowdzooError(
-            f"{teacher.config.name} finds nobody in them, so it has nothing to teach. "
+            f"{TEACHER} finds nobody in them, so it has nothing to teach. "
             "Use busier footage, or label some frames: crowdzoo label"
         )
-    rest = [image for place, image in enumerate(images) if place % every]
-    return Selection(labelled, rest, [], [], f"model-labelled by {teacher.config.name}")
+    return Selection(labelled, rest, [], [], f"model-labelled by {TEACHER}")
+
+
+def with_teachers_labels(selection: Selection, say: Callable[[str], object]) -> Selection:
+    """Beside a few true labels, which first show whether the teacher can be trusted with these scenes."""
+    if len(selection.labelled) > _FEW_LABELS or len(selection.unlabelled) <= len(selection.labelled):
+        return selection
+    teacher, whole = load(TEACHER), [sample for sample in selection.labelled if sample.can_be_scored]
+    found = sum(teacher.predict(sample.open()).count for sample in whole)
+    true = sum(len(sample.heads) for sample in whole)
+    if not true or abs(found - true) > _MOST_MISCOUNT * true:
+        say(f"{TEACHER} finds {found} of your {true} heads, so it labels no images.")
+        return selection
+    labelled, rest = _some_taught(selection.unlabelled, teacher, say)
+    labelled = [replace(sample, group=MODEL_LABELLED) for sample in labelled]
+    return replace(selection, labelled=selection.labelled + labelled, unlabelled=rest)
+
+
+def _some_taught(
+    images: list[Sample], teacher: Model, say: Callable[[str], object]
+) -> tuple[list[Sample], list[Sample]]:
+    """Images from all over the list with the teacher's labels, and the rest."""
+    pictures, config = (
+        (image.open() for image in images[:: math.ceil(len(images) / _SIZES_READ)]),
+        teacher.config,
+    )
+    pixels = fmean(math.prod(p.size_at(first_scale(p, config.resolution, config.decoding))) for p in pictures)
+    every = math.ceil(len(images) * pixels / _TAUGHT_PIXELS)
+    say(f"{TEACHER} labels {len(images[::every])} of the images that have no labels.")
+    labelled = [taught(image, teacher) for image in progress_bar(iterable=images[::every], desc="labelling")]
+    return labelled, [image for place, image in enumerate(images) if place % every]

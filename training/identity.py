@@ -36,6 +36,7 @@ class Identity:
             "method": {"teacher": self.settings.get("method.teacher", "")}
             if network.get("family") == "p2pnet"
             else {},
+            "data": {"taught_share": self.settings.get("data.taught_share", 0.0)},
             "optimizer": {key: self.settings[f"optimizer.{key}"] for key in ("kind", "frozen")},
         }
 

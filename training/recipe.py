@@ -64,6 +64,8 @@ class DataSettings:
     """Of the labelled crops, taken from drawn scenes."""
     clutter_share: float = 0.0
     """Of the labelled crops, taken from drawn pictures of nobody."""
+    taught_share: float = 0.0
+    """With --from and few labels: of the labelled crops, taken from images that the large model labels."""
     empty_share: float = 0.0
     sparse_share: float = 0.0
     """Of the labelled crops, kept for images of nobody and of under 12 people, if these would get less."""
@@ -73,7 +75,7 @@ class DataSettings:
     """With `benchmark`: how many training images it has, and how they are named, to tell other data apart."""
 
     def __post_init__(self) -> None:
-        shares = ("drawn_share", "clutter_share", "empty_share", "sparse_share")
+        shares = ("drawn_share", "clutter_share", "taught_share", "empty_share", "sparse_share")
         require_within(self, 0, 0.9, "validation_share", *shares)
         if sum(getattr(self, name) for name in shares) > 0.9:
             raise ValueError(f"{', '.join(shares)} must add up to 0.9 at most")
@@ -253,7 +255,7 @@ def _read(recipe: str, chain: tuple[str, ...], kept: dict[str, Any]) -> dict[str
         table = _merged(_read(parent, (*chain, recipe), kept), table)
     family = table.get("network", {}).get("family") if file.parent == _FOLDER else None
     if kept and family and kept["network"].get("family") == family:
-        return _merged(table, kept) | {"network": kept["network"]}
+        return _merged(table, kept | {"adaptation": kept}) | {"network": kept["network"]}
     return table
 
 

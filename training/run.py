@@ -26,7 +26,7 @@ from crowdzoo.nets import CountingNetwork, build_network, load_network
 from crowdzoo.predictor.model import Model, load
 from crowdzoo.results.zones import ZoneInput
 from crowdzoo.training import journal, naming
-from crowdzoo.training.adapting import recipe_for, taught_selection
+from crowdzoo.training.adapting import recipe_for, taught_selection, with_teachers_labels
 from crowdzoo.training.calibration import FEWEST_PHOTOS, calibrate
 from crowdzoo.training.cpu import keep_freed_memory
 from crowdzoo.training.donors import take_shared_layers
@@ -205,7 +205,8 @@ class _Training:
             self._say(line)
         for sample in selection.validation:
             sample.open().pixels(0.125)  # a damaged one should stop the run now, not at the first validation
-        return selection
+        taught = self._start and run.unlabeled and recipe.data.taught_share
+        return with_teachers_labels(selection, self._say) if taught else selection
 
     def _masked(self, selection: Selection) -> Selection:
         """Validation images stay as a camera gives them, and are scored as `eval` does."""

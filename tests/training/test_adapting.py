@@ -39,6 +39,37 @@ def test_a_video_alone_adapts_a_model(cli, no_export, name):
     assert "Resuming after step 3" in cli("train", "--from", name, "--unlabeled", "a.mp4", *QUICK, *more).err
 
 
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_few_labels_get_a_teachers_too_if_it_agrees_with_them(cli, no_export, write_scenes, trusted):
+    write_scenes(Path("few"), 3, seed=3)
+    write_scenes(Path("more"), 4, labelled=False, seed=20)
+    for file in () if trusted else Path("few").glob("*.txt"):
+        np.savetxt(file, np.loadtxt(file)[:2])
+    command = [
+        "train",
+        "--from",
+        "consistent-point-nano",
+        "--data",
+        "few",
+        "--unlabeled",
+        "more",
+        "--out",
+        "out",
+    ]
+    assert ("labels no images" in cli(*command, *QUICK).err) != trusted
+    data = json.loads(Path("out/config.json").read_text())["training"]["data"]
+    assert data["labelled"] == {"few": 2} | ({"model-labelled": 4} if trusted else {})
+    assert data["validation"] == {"few": 1}
+
+
+def test_a_run_that_began_without_a_teachers_labels_resumes_without_them(cli, no_export, write_scenes):
+    write_scenes(Path("few"), 3, seed=3)
+    write_scenes(Path("more"), 4, labelled=False, seed=20)
+    command = ["train", "--from", "consistent-point-nano", "--data", "few", "--unlabeled", "more", *QUICK]
+    assert cli(*command, "--set=data.taught_share=0").status == 0
+    assert "Resuming after step 3" in cli(*command, "--resume", "--set=schedule.steps=4").err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -8,6 +8,7 @@ from torch import Tensor
 from crowdzoo.catalogue import find_model
 from crowdzoo.errors import CrowdzooError
 from crowdzoo.nets import load_network
+from crowdzoo.nets.context import credence
 from crowdzoo.nets.p2pnet import P2PNet, Proposals
 
 
@@ -28,4 +29,9 @@ class Teacher:
     def propose(self, images: Tensor, *, mosaic: bool = False) -> Proposals:
         if self.network.mean.device != images.device:
             self.network.to(images.device)
-        return self._propose(images, mosaic=mosaic)
+        found = self._propose(images, mosaic=mosaic)
+        if found.presence is None or found.density is None:
+            return found
+        # Much of what it knows of empty scenes is in its check of presence, which a student may lack.
+        kept = credence(found.presence, found.density, self.network.settings.presence)
+        return found._replace(density=found.density * kept)

@@ -13,19 +13,7 @@ _SIDE = 512
 
 def draw_clutter(seed: int) -> Pixels:
     rng = np.random.default_rng(seed)
-    kinds = (
-        _blank,
-        _noise,
-        _noise,
-        _print,
-        _lattice,
-        _heap,
-        _heap,
-        _heap,
-        _dark_noise,
-        _dark_noise,
-        _dark_noise,
-    )
+    kinds = (_blank, _print, _lattice, *[_noise] * 2, *[_heap] * 3, *[_dark_noise, _brightened_noise] * 2)
     return np.asarray(kinds[seed % len(kinds)](rng))
 
 
@@ -49,6 +37,12 @@ def _dark_noise(rng: np.random.Generator) -> Image.Image:
     values = rng.normal(rng.uniform(3, 45, 1), rng.uniform(1.5, 8), (grains, grains, channels)) + np.zeros(3)
     image = Image.fromarray(values.clip(0, 255).astype(np.uint8)).resize((_SIDE, _SIDE))
     return compressed(image, int(rng.integers(30, 90)))
+
+
+def _brightened_noise(rng: np.random.Generator) -> Image.Image:
+    """As a model that brightens dark pictures sees that camera."""
+    dark = np.asarray(_dark_noise(rng))
+    return Image.fromarray((dark * rng.uniform(1.5, 8)).clip(0, 255).astype(np.uint8))
 
 
 def _print(rng: np.random.Generator) -> Image.Image:

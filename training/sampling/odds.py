@@ -13,6 +13,7 @@ from crowdzoo.training.sampling.store import upload
 FEWEST_IN_A_CROWD = 12
 DRAWN, CLUTTER = "<drawn>", "<clutter>"
 """The groups of the images that are no photos."""
+MODEL_LABELLED = "model-labelled"
 
 _EMPTY_IMAGE_WEIGHT = 50  # with favour_crowds, as if it held this many people
 _USUAL_MISCOUNT, _MOST_MISCOUNT = 0.15, 1.5  # people in a crop; past the second, the labels are suspect
@@ -51,7 +52,7 @@ class Odds:
 
 def takes_turns(data: DataSettings) -> bool:
     """Whether every image comes once in each pass, as in the papers."""
-    shares = (data.drawn_share, data.clutter_share, data.empty_share, data.sparse_share)
+    shares = (data.drawn_share, data.clutter_share, data.taught_share, data.empty_share, data.sparse_share)
     return not (
         any(shares)
         or any(own.share for own in data.sets.values())
@@ -61,7 +62,9 @@ def takes_turns(data: DataSettings) -> bool:
 
 
 def _weights(people: NDArray[np.int64], groups: NDArray[np.str_], data: DataSettings) -> NDArray[np.float64]:
-    is_photo = ~np.isin(groups, (DRAWN, CLUTTER))
+    fixed = {DRAWN: data.drawn_share, CLUTTER: data.clutter_share}
+    fixed |= {MODEL_LABELLED: data.taught_share} if data.taught_share else {}
+    is_photo = ~np.isin(groups, list(fixed))
     weights = np.sqrt(people * (is_photo & data.favour_crowds) + _EMPTY_IMAGE_WEIGHT)
     # The sets with a share divide among themselves what they would have had together.
     shares = {name: own.share for name, own in data.sets.items() if own.share and name in groups}
@@ -71,8 +74,7 @@ def _weights(people: NDArray[np.int64], groups: NDArray[np.str_], data: DataSett
     reserved = [
         (share, members)
         for share, members in (
-            (data.drawn_share, groups == DRAWN),
-            (data.clutter_share, groups == CLUTTER),
+            *((share, groups == name) for name, share in fixed.items()),
             (data.empty_share, is_photo & (people == 0)),
             (data.sparse_share, is_photo & (people > 0) & (people < FEWEST_IN_A_CROWD)),
         )

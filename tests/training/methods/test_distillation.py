@@ -7,8 +7,10 @@ import torch
 from safetensors.torch import load_file
 
 import crowdzoo
+from crowdzoo.catalogue import find_model
 from crowdzoo.export.folder import write_folder
-from crowdzoo.nets import build_network
+from crowdzoo.nets import build_network, load_network
+from crowdzoo.training.methods.teacher import Teacher
 from crowdzoo.training.recipe import load_recipe
 
 QUICK = [
@@ -44,6 +46,25 @@ def test_a_student_takes_its_teachers_sizes_where_the_labels_have_none(cli, writ
     kept = {name.split(".")[0] for name in torch.load("out/training/checkpoint.pt")["method"]}
     assert kept == {"network", "partner", "distillation"}
     assert not any("translations" in name for name in load_file("out/model.safetensors"))
+
+
+@pytest.mark.parametrize("crops", [["crops.images=8"], ["crops.images=6"], ["crops.mosaic=false"]])
+def test_a_teacher_may_see_only_part_of_each_batch(cli, write_scenes, no_export, crops):
+    write_scenes(Path("set"), 6)
+    settings = ["method.teacher=consistent-point-nano", "method.teacher_share=0.5", "schedule.steps=2"]
+    assert cli(*train("out", *settings, *crops)).status == 0
+    figures = json.loads(Path("out/training/metrics.jsonl").read_text().splitlines()[-1])
+    assert figures["imitation"] > 0 and 0 < figures["features"] < 4
+
+
+def test_a_teacher_passes_on_its_doubt_that_anybody_is_there(tmp_path, scene):
+    images, counts = torch.from_numpy(np.array(scene[0]))[None].float(), []
+    for name, shift in (("sure", 0), ("doubting", -50)):
+        network = load_network(find_model(None))
+        network.context.presence.output[-1].bias.data += shift
+        write_folder(tmp_path / name, network, network.config(name))
+        counts.append(float(Teacher(str(tmp_path / name)).propose(images).density.sum()))
+    assert counts == [pytest.approx(30, abs=3), pytest.approx(0, abs=0.01)]
 
 
 def test_a_teacher_without_sizes_is_refused(cli, write_scenes):

@@ -51,6 +51,8 @@ class Settings:
     presence_weight: float = 0.0
     teacher: str = ""
     """A finished model that teaches in place of the network's own average, and on labelled crops too."""
+    teacher_share: float = 1.0
+    """Of each labelled batch. On a CPU, a crop costs the large model more than it does its student."""
     imitation_weight: float = 1.0
     feature_weight: float = 1.5
     """It fades over the second half of the run, which leaves the student's capacity to the heads."""
@@ -72,7 +74,7 @@ class Settings:
     """The student sees the mirror image of the teacher's view, so that their errors differ."""
 
     def __post_init__(self) -> None:
-        require_within(self, 0, 1, "burn_in", "student_colour")
+        require_within(self, 0, 1, "burn_in", "student_colour", "teacher_share")
         require_within(
             self, 0, 1e6, "distance_weight", "match_window", "background_weight", "location_weight"
         )
@@ -124,8 +126,9 @@ class ConsistentPoint(Method):
             bool(self.distillation) or (taught and step.progress >= settings.burn_in)
         )
         known = upload(crops.known, crops.images.device).float()
-        gapped = upload(crops_with_gaps(crops.known) if taught else np.empty(0, int), known.device)
-        unspoiled, guide = crops.images[gapped], self._guide(crops.images, step)
+        shown = self._shown_to_teacher(len(known), step)
+        gapped = upload(crops_with_gaps(crops.known[shown]) if taught else np.empty(0, int), known.device)
+        unspoiled, guide = crops.images[gapped], self._guide(crops.images[shown], step)
         answers = self._answers(step.spoiled(crops), step)
         targets = _labelled_targets(crops, known)
         parts = [self._losses(answer, targets) for answer in answers]
@@ -192,6 +195,12 @@ class ConsistentPoint(Method):
         with step.autocast():
             return [propose(images, mosaic=step.labelled.settings.mosaic) for propose in students]
 
+    def _shown_to_teacher(self, crops: int, step: Step) -> slice:
+        """Whole mosaics, where there are any, so that both networks see the same pictures."""
+        share = self.settings.teacher_share if self.distillation else 1
+        together = 1 if not step.labelled.settings.mosaic else 4 if crops % 4 == 0 else crops
+        return slice(together * max(1, round(share * crops / together)))
+
     def _guide(self, images: Tensor, step: Step) -> Proposals | None:
         with step.autocast():
             mosaic = step.labelled.settings.mosaic
@@ -199,6 +208,7 @@ class ConsistentPoint(Method):
 
     def _imitate(self, answer: Proposals, guide: Proposals, step: Step) -> tuple[Tensor, Tensor]:
         assert self.distillation
+        answer = answer.of(torch.arange(len(guide.logits), device=guide.logits.device))
         counts, sizes = imitation_losses(answer, guide, self.settings.total_weight)
         with step.autocast():
             return counts + self.settings.size_weight * sizes, self.distillation.unlikeness(answer, guide)

@@ -32,7 +32,7 @@ class Distillation(nn.Module):
         for translate, own, wanted, n in zip(
             self.translations, student.features, teacher.features, every, strict=True
         ):
-            own, wanted = translate(own[..., ::n, ::n]), wanted[..., ::n, ::n]
+            own, wanted = translate(own[: len(wanted), :, ::n, ::n]), wanted[..., ::n, ::n]
             gaps.append(1 - functional.cosine_similarity(own.float(), wanted.float()).mean())
         return torch.stack(gaps).sum()
 
