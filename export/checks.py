@@ -32,6 +32,7 @@ _TOLERANCES = {"scores": 0.05, "points": 0.5, "sizes": 0.03}
 _OTHER_TOLERANCE = 0.02
 # One cell's: where two cells all but tie for a head, the least rounding moves the loser far.
 _FLIPPED_SCORES = 4
+_SCORE_RATIO = 0.05  # for nine scores in ten: most are near 0, where any error passes for a small one
 _SUM_TOLERANCE = 0.005
 _ALLOWED_DRIFT = {"bf16": 0.01, "fp16": 0.01, "int8": 0.03}
 _NEAR_PIXELS = 8
@@ -117,6 +118,9 @@ def _gaps(outputs: Outputs, wanted: Outputs) -> Iterator[tuple[str, float, float
         gaps = np.abs((outputs[name] - values) / unit).ravel() if fits else np.array([np.inf])
         excused = _FLIPPED_SCORES if fits and name == "scores" else 0
         yield name, np.sort(gaps)[-1 - excused], tolerances.get(name, _OTHER_TOLERANCE)
+    if "scores" in wanted:
+        ratios = np.log((outputs["scores"] + 1e-6) / (wanted["scores"] + 1e-6))
+        yield "logarithms of scores", float(np.quantile(np.abs(ratios), 0.9)), _SCORE_RATIO
     if "density" in wanted:
         total = float(wanted["density"].sum())
         yield "density's sums", abs(float(outputs["density"].sum()) - total), 0.02 + _SUM_TOLERANCE * total

@@ -6,6 +6,7 @@ The answers were recorded by that release. They and the files under frozen/ must
 import json
 import shutil
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -40,12 +41,13 @@ def answer(result):
 
 @pytest.mark.parametrize(
     ("folder", "backend"),
-    [("small-1", "torch"), *(("nano-1", name) for name in ("torch", "onnxruntime", "openvino"))],
+    [("small-1", "torch"), *product(("nano-1", "tmtb-nano-1"), ("torch", "onnxruntime", "openvino"))],
 )
 def test_a_folder_of_version_1_counts_as_it_did(folder, backend):
     pytest.importorskip(backend)
     model = crowdzoo.load(FROZEN / folder, backend=backend, device="cpu", precision="fp32")
-    recorded = json.loads((FROZEN / "answers.json").read_text())[folder]
+    answers = json.loads((FROZEN / "answers.json").read_text())
+    recorded = answers.get(f"{folder} in {backend}", answers[folder])
     for name, picture in pictures().items():
         result = model.predict(picture)
         assert answer(result) == pytest.approx(recorded[name], rel=0.004), name
