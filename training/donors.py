@@ -11,7 +11,8 @@ def take_shared_layers(network: CountingNetwork, donor: str, share: float = 1.0)
     """Move each layer of the same name and shape this far towards the donor's."""
     own, taken = network.state_dict(), 0
     for name, theirs in load_network(find_model(donor)).state_dict().items():
-        if (ours := own.get(name)) is None:
+        # Two checks of presence may mean different things, and their mean neither.
+        if (ours := own.get(name)) is None or (share < 1 and ".presence." in name):
             continue
         if name.startswith(_OUTPUT):  # only one of the two may have the last channel, for sizes
             ours, theirs = ours[: len(theirs)], theirs[: len(ours)]

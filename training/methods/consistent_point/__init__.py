@@ -110,6 +110,8 @@ class ConsistentPoint(Method):
         self.network, self.partner = network, partner
         self._teacher = MovingAverage(partner, network)
         self.distillation = Distillation(self.settings.teacher, network) if self.settings.teacher else None
+        # A check that is averaged over a reach means something else, and this loss would make it hide people.
+        self._learns_presence = self.settings.presence_weight > 0 and not network.settings.presence.reach
         self._has_filled_gaps = False
         self._propose: Callable[..., Proposals] = network.propose
 
@@ -133,7 +135,7 @@ class ConsistentPoint(Method):
         targets = _labelled_targets(crops, known)
         parts = [self._losses(answer, targets) for answer in answers]
         figures = parts[0] | {"loss": torch.stack([part["loss"] for part in parts]).sum()}
-        if settings.presence_weight and answers[0].presence is not None:
+        if self._learns_presence and answers[0].presence is not None:
             figures["presence"] = presence_loss(answers[0].presence, targets)
             figures["loss"] += settings.presence_weight * figures["presence"]
         if (density := answers[0].density) is not None and step.labelled.odds:
