@@ -12,14 +12,16 @@ from crowdzoo.errors import CrowdzooError
 from crowdzoo.models.stored import StoredModel
 from crowdzoo.predictor.model import Model, load
 from crowdzoo.predictor.resolution import first_scale
-from crowdzoo.training.labels.sample import Sample
-from crowdzoo.training.labels.selection import Selection, images_in
+from crowdzoo.results.shapes import Zone
+from crowdzoo.training.evaluation import evaluate
+from crowdzoo.training.labels.masking import masked
+from crowdzoo.training.labels.sample import MODEL_LABELLED, Sample
+from crowdzoo.training.labels.selection import Copies, Selection, images_in
 from crowdzoo.training.recipe import load_recipe
-from crowdzoo.training.sampling.odds import MODEL_LABELLED
 from crowdzoo.training.teaching import taught
 
 TEACHER = "consistent-point-large"
-_RECIPES = (DEFAULT_MODEL, TEACHER, "dinov2-trunk", "tmtb-nano")
+_RECIPES = (DEFAULT_MODEL, TEACHER, "dinov2-trunk", "tmtb-small")
 _SIZES_READ = 20
 _TAUGHT_PIXELS = 10_000_000  # about a minute and a half on two cores
 _FEW_LABELS = 30  # images
@@ -55,17 +57,23 @@ def taught_selection(sources: Sequence[str], say: Callable[[str], object]) -> Se
     return Selection(labelled, rest, [], [], f"model-labelled by {TEACHER}")
 
 
-def with_teachers_labels(selection: Selection, say: Callable[[str], object]) -> Selection:
+def with_teachers_labels(
+    selection: Selection, masks: Sequence[Zone], say: Callable[[str], object]
+) -> Selection:
     """Beside a few true labels, which first show whether the teacher can be trusted with these scenes."""
-    if len(selection.labelled) > _FEW_LABELS or len(selection.unlabelled) <= len(selection.labelled):
+    if len(selection.labelled) > _FEW_LABELS:
+        return selection
+    corrected = Copies(selection.labelled)
+    others = [sample for sample in selection.unlabelled if sample not in corrected]
+    if len(others) <= len(selection.labelled):
         return selection
     teacher, whole = load(TEACHER), [sample for sample in selection.labelled if sample.can_be_scored]
-    found = sum(teacher.predict(sample.open()).count for sample in whole)
-    true = sum(len(sample.heads) for sample in whole)
+    scores = evaluate(teacher, masked(whole, masks)).scores
+    found, true = sum(score.count for score in scores), sum(score.true_count for score in scores)
     if not true or abs(found - true) > _MOST_MISCOUNT * true:
         say(f"{TEACHER} finds {found} of your {true} heads, so it labels no images.")
         return selection
-    labelled, rest = _some_taught(selection.unlabelled, teacher, say)
+    labelled, rest = _some_taught(others, teacher, say)
     labelled = [replace(sample, group=MODEL_LABELLED) for sample in labelled]
     return replace(selection, labelled=selection.labelled + labelled, unlabelled=rest)
 

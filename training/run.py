@@ -133,6 +133,9 @@ class _Training:
         chosen = self._select(self._datasets)
         known = [sample for dataset in self._datasets for sample in dataset.samples]
         self._masks = read_masks(run.zones, [*known, *chosen.labelled, *chosen.unlabelled])
+        wanted = self._recipe.data.taught_share and self._recipe.method.get("unlabelled_weight") != 0
+        if self._start and self._datasets and run.unlabeled and wanted:
+            chosen = with_teachers_labels(chosen, self._masks, say)
         self._selection = self._masked(chosen) if self._masks else chosen
 
     def carry_out(self) -> None:
@@ -205,8 +208,7 @@ class _Training:
             self._say(line)
         for sample in selection.validation:
             sample.open().pixels(0.125)  # a damaged one should stop the run now, not at the first validation
-        taught = self._start and run.unlabeled and recipe.data.taught_share
-        return with_teachers_labels(selection, self._say) if taught else selection
+        return selection
 
     def _masked(self, selection: Selection) -> Selection:
         """Validation images stay as a camera gives them, and are scored as `eval` does."""

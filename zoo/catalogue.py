@@ -27,6 +27,7 @@ _DATASETS = {
     "jhu": "JHU-Crowd++ from http://www.crowd-counting.com/",
     "nwpu": "NWPU-Crowd from https://gjy3035.github.io/NWPU-Crowd-Sample-Code/",
 }
+_SUCCESSORS = {"tmtb-nano": "tmtb-small"}
 _BUNDLED = Path(__file__).parent / "weights"
 
 
@@ -88,6 +89,10 @@ def find_model(model: str | os.PathLike[str] | None) -> StoredModel:
             f"and run: crowdzoo train {text} --data FOLDER\n"
             "Or fetch them: set CROWDZOO_HUB_NAMESPACE to a Hub namespace that has them, and that you trust\n"
             f"Meanwhile, use the bundled --model {DEFAULT_MODEL}"
+        )
+    if text in _SUCCESSORS:
+        raise CrowdzooError(
+            f"{text} is no longer bundled. Use --model {_SUCCESSORS[text]}, or a copy of its old folder"
         )
     looks_remote = re.fullmatch(r"[\w.-]+/[\w.@-]+", text) and not path.parent.exists()
     otherwise = f"For the Hub, write hf:{text}" if looks_remote else "`crowdzoo models` lists the names."

@@ -152,7 +152,8 @@ def test_the_published_network_builds_as_an_engine(cli, imported, photo):
 
 
 @pytest.mark.parametrize(
-    ("channel", "change", "output"), [(0, 0.1, "scores"), (4, 0.2, "points"), (12, 0.03, "density|sums|count")]
+    ("channel", "change", "output"),
+    [(0, 0.1, "scores"), (4, 0.2, "points"), (12, 0.03, "density|sums|count")],
 )
 def test_an_export_that_differs_from_its_network_fails(channel, change, output):
     stored = find_model(None)

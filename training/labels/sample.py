@@ -17,6 +17,9 @@ from crowdzoo.training.labels.splits import Split
 
 _PAINT = (124, 116, 104)  # ImageNet's mean, which a network's normalisation makes zero
 
+MODEL_LABELLED = "<model-labelled>"
+"""The group of the images that a teacher labelled beside true labels."""
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:

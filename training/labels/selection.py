@@ -11,7 +11,7 @@ from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.inputs.sources import expand, is_stream, name_of
 from crowdzoo.training.labels.dataset import Dataset
 from crowdzoo.training.labels.pairing import ImageIndex
-from crowdzoo.training.labels.sample import Sample
+from crowdzoo.training.labels.sample import MODEL_LABELLED, Sample
 from crowdzoo.training.labels.splits import read_name_list
 from crowdzoo.training.recipe import DataSettings
 
@@ -57,8 +57,9 @@ class Selection:
         for samples in (self.labelled, self.unlabelled, self.validation):
             for sample in samples:
                 digest.update(ascii(sample.image.name).encode())
-                digest.update(b"" if sample.points is None else sample.points.tobytes())
-                digest.update(sample.ignored.tobytes())
+                if sample.group != MODEL_LABELLED:  # a teacher's points differ a little between machines
+                    digest.update(b"" if sample.points is None else sample.points.tobytes())
+                    digest.update(sample.ignored.tobytes())
             digest.update(b"/")
         return digest.hexdigest()
 
@@ -74,7 +75,7 @@ def select(
 ) -> Selection:
     """No image of a test or validation split is ever trained on, not even without its labels."""
     everything = list({s.image.resolve(): s for dataset in datasets for s in dataset.samples}.values())
-    tests = _Copies([sample for sample in everything if sample.split == "test"])
+    tests = Copies([sample for sample in everything if sample.split == "test"])
     test_copies = [sample for sample in everything if sample.split != "test" and sample in tests]
     usable = [sample for sample in everything if sample.split != "test" and sample not in test_copies]
     pool = [sample for sample in usable if sample.split == "train" and sample.points is not None]
@@ -98,7 +99,7 @@ def select(
     elif settings.labelled_share < 1:
         count = max(1, round(settings.labelled_share * len(pool)))
         labelled, labelled_by = _shuffled(labelled, seed + 1)[:count], f"a random draw with seed {seed}"
-    held_back = _Copies(validation + [sample for sample in everything if sample.split != "train"])
+    held_back = Copies(validation + [sample for sample in everything if sample.split != "train"])
     labelled = [sample for sample in labelled if sample not in held_back]
     if not labelled:
         found = [line for dataset in datasets for line in dataset.describe()]
@@ -110,7 +111,7 @@ def select(
     return Selection(labelled, others_kept, validation, test_copies, labelled_by)
 
 
-class _Copies:
+class Copies:
     """Tells whether an image is, byte for byte, one of these."""
 
     def __init__(self, samples: Sequence[Sample]) -> None:

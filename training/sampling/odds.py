@@ -7,13 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from crowdzoo.training.labels.sample import MODEL_LABELLED
 from crowdzoo.training.recipe import DataSettings
 from crowdzoo.training.sampling.store import upload
 
 FEWEST_IN_A_CROWD = 12
 DRAWN, CLUTTER = "<drawn>", "<clutter>"
 """The groups of the images that are no photos."""
-MODEL_LABELLED = "model-labelled"
 
 _EMPTY_IMAGE_WEIGHT = 50  # with favour_crowds, as if it held this many people
 _USUAL_MISCOUNT, _MOST_MISCOUNT = 0.15, 1.5  # people in a crop; past the second, the labels are suspect

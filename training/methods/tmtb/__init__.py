@@ -79,6 +79,8 @@ class TasteMoreTasteBetter(Method):
         network, teacher = make_network(), make_network().requires_grad_(False)
         if not isinstance(network, TMTB) or not isinstance(teacher, TMTB):
             raise CrowdzooError("TMTB trains networks of the tmtb family only")
+        if network.context:  # no loss here reads it, and several processes wait for every gradient
+            network.context.presence.requires_grad_(False)
         self.network, self.teacher = network, teacher
         self.register_buffer("inpainted_crops", torch.tensor(0))
         self._following = MovingAverage(teacher, network)
