@@ -18,6 +18,7 @@ from crowdzoo.predictor.resolution import first_scale
 _FEWEST_CHANNELS = 12  # a scan's projections and a density's last layer stay in float
 _CROP = 384
 _CROPS = 64
+_WHOLE_CROPS = 0.9  # the share that a range holds unclipped: one odd texture would coarsen it for all
 _VALUES_PER_CROP = 40_000
 _WIDEST_COMPENSATED = 1024  # a wider layer averages its rounding errors out, and would need far more samples
 
@@ -104,16 +105,17 @@ def _calibrate(
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in watched)
     session = open_session(model.SerializeToString())
     del model.graph.output[outputs:]
-    rng, ranges = np.random.default_rng(0), dict.fromkeys(watched, (0.0, 1e-6))
+    rng, extremes = np.random.default_rng(0), []
     seen: dict[str, list[_Seen]] = {node.output[0]: [] for node in layers}
     for crop in crops:
         inputs = dict(zip(watched, session.run(watched, {"image": crop[None]}), strict=True))
-        for name, (low, high) in ranges.items():
-            ranges[name] = min(low, inputs[name].min()), max(high, inputs[name].max())
+        extremes.append([(-inputs[name].min(), inputs[name].max()) for name in watched])
         for node in layers:
             values, kernel = inputs[node.input[0]], tuple(shapes[node.input[1]][2:]) or (1, 1)
             planes = values[0] if node.op_type == "Conv" else values.reshape(1, -1, values.shape[-1]).T
             seen[node.output[0]].append(_Seen(_patches(planes, kernel, rng), planes.mean((1, 2))))
+    reaches = zip(watched, np.quantile(np.array(extremes, float), _WHOLE_CROPS, axis=0).tolist(), strict=True)
+    ranges = {name: (min(-below, 0), max(above, 1e-6)) for name, (below, above) in reaches}
     return ranges, {
         name: _Seen(np.concatenate([p.patches for p in parts]), np.mean([p.channel_means for p in parts], 0))
         for name, parts in seen.items()
