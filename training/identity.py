@@ -8,7 +8,7 @@ from crowdzoo.training.labels.selection import Selection
 from crowdzoo.training.recipe import Recipe, ScheduleSettings
 
 # A checkpoint's tensors depend on these.
-_UNCHANGEABLE = ("--from", "network.", "method.name", "optimizer.kind", "optimizer.frozen")
+_UNCHANGEABLE = ("--from", "network", "method.name", "optimizer.kind", "optimizer.frozen")
 _DECODING = ("network.repeats", "network.haze", "network.presence")  # no tensor depends on these
 
 
@@ -54,7 +54,7 @@ class Identity:
         for name in sorted(earlier.keys() | now.settings.keys()):
             before, after = (settings.get(name, "unset") for settings in (earlier, now.settings))
             if before != after:
-                if name.startswith(fixed) and name not in _DECODING:
+                if {name, name.partition(".")[0]} & set(fixed) and name not in _DECODING:
                     raise CrowdzooError(f"Cannot resume: {name} was {before}, and is now {after}")
                 changes.append(f"{name} was {before} until step {step}")
         return replace(now, changes=changes)

@@ -33,7 +33,7 @@ def _noise(rng: np.random.Generator) -> Image.Image:
 
 def _dark_noise(rng: np.random.Generator) -> Image.Image:
     """A camera at night. A network that knows only dark crowds takes this for one."""
-    grains, channels = int(_SIDE / rng.uniform(1, 8)), rng.choice([1, 3])
+    grains, channels = int(_SIDE / rng.uniform(1, 14)), rng.choice([1, 3])
     values = rng.normal(rng.uniform(3, 45, 1), rng.uniform(1.5, 8), (grains, grains, channels)) + np.zeros(3)
     image = Image.fromarray(values.clip(0, 255).astype(np.uint8)).resize((_SIDE, _SIDE))
     return compressed(image, int(rng.integers(30, 90)))

@@ -26,7 +26,7 @@ from crowdzoo.training.sampling.workers import spare_cores
 
 DRAWN_SCENES = 48
 _FIRST_DRAWN_SEED = 1_000_000  # tests and the example picture use low seeds
-_CLUTTER_PICTURES = 120
+_CLUTTER_PICTURES = 240
 _NOBODY = np.empty((0, 2), np.float32)
 _DECODED_AT_ONCE = 64
 _MOST_WORKERS = 16
