@@ -20,7 +20,7 @@ from crowdzoo.export import quantize
 from crowdzoo.scenes import draw_scene
 from crowdzoo.training.metrics import count_matches
 
-FAMILIES = pytest.mark.parametrize("name", ["consistent-point-small", "tmtb-nano"])
+FAMILIES = pytest.mark.parametrize("name", ["consistent-point-small", "tmtb-small"])
 needs_gpu = pytest.mark.skipif(not gpu.is_present(), reason="no NVIDIA GPU")
 CARD = gpu.Card(0, "Some GPU", "8.9", 13000)
 
@@ -121,7 +121,7 @@ def test_int8_joins_its_folder_and_auto_then_uses_it(cli, photo, write_scenes):
     assert crowdzoo.load(file).backend.precision != "int8"
 
 
-@pytest.mark.parametrize("name", ["consistent-point-small", "consistent-point-nano", "tmtb-nano"])
+@pytest.mark.parametrize("name", ["consistent-point-small", "consistent-point-nano", "tmtb-small"])
 def test_the_bundled_int8_graphs(name, photo):
     assert_same_heads(
         crowdzoo.load(name, precision="int8", device="cpu").predict(photo),

@@ -42,7 +42,7 @@ def hub(monkeypatch, tmp_path):
     server.server_close()
 
 
-@pytest.mark.parametrize("name", [SMALL, "tmtb-nano"])
+@pytest.mark.parametrize("name", [SMALL, "tmtb-small"])
 def test_push_pull_and_predict_give_the_same_points_and_then_work_offline(hub, cli, photo, name):
     assert cli("push", name, "owner/mine").out == f"hf:owner/mine@{1:040x}\n"
     assert hub.repositories["owner/mine"]["private"] and len(hub.repositories["owner/mine"]["commits"]) == 2
@@ -71,37 +71,37 @@ def test_a_new_process_pulls_a_model(hub, cli, photo, tmp_path):
 
 
 def test_a_second_push_leaves_no_stale_graph_and_old_revisions_still_load(hub, cli):
-    first = cli("push", "tmtb-nano", "owner/mine").out.strip()
+    first = cli("push", "tmtb-small", "owner/mine").out.strip()
     shutil.copytree(find_model(SMALL).folder, "bare", ignore=shutil.ignore_patterns("*.onnx"))
     Path("bare/training").mkdir()
     Path("bare/training/checkpoint.pt").write_text("private")
     assert cli("push", "bare", "owner/mine").status == 0
     assert set(hub.files("owner/mine")) == {"README.md", "config.json", "model.safetensors"}
     assert repr(crowdzoo.load("hf:owner/mine", precision="fp32")) == f"Model({SMALL}, torch on cpu, fp32)"
-    assert crowdzoo.load(first).config.name == "tmtb-nano"
+    assert crowdzoo.load(first).config.name == "tmtb-small"
 
 
 def test_nothing_goes_public_unasked(hub, cli):
     assert cli("push", SMALL, "owner/open", "--public").status == 0
     assert not hub.repositories["owner/open"]["private"]
-    assert "is public. Add --public" in cli("push", "tmtb-nano", "owner/open").err
+    assert "is public. Add --public" in cli("push", "tmtb-small", "owner/open").err
     assert len(hub.repositories["owner/open"]["commits"]) == 2
 
 
 def test_the_zoo_is_published_and_fetched_by_name(hub, cli, monkeypatch):
     for name in ("tmtb-qnrf", "my-secret-camera"):
-        shutil.copytree(find_model("tmtb-nano").folder, install_folder(name))
+        shutil.copytree(find_model("tmtb-small").folder, install_folder(name))
     assert cli("push", "--zoo", "owner").status == 0
     assert set(hub.repositories) == {
         f"owner/{name}"
-        for name in (SMALL, "consistent-point-large", "consistent-point-nano", "tmtb-nano", "tmtb-qnrf")
+        for name in (SMALL, "consistent-point-large", "consistent-point-nano", "tmtb-small", "tmtb-qnrf")
     }
     shutil.rmtree(install_folder("tmtb-qnrf"))
     assert (
         "CROWDZOO_HUB_NAMESPACE" in cli("predict", "x.jpg", "--model", "tmtb-qnrf").err and not hub.downloads
     )
     monkeypatch.setenv("CROWDZOO_HUB_NAMESPACE", "owner")
-    assert crowdzoo.load("tmtb-qnrf").config == find_model("tmtb-nano").config
+    assert crowdzoo.load("tmtb-qnrf").config == find_model("tmtb-small").config
 
 
 @pytest.mark.parametrize(

@@ -42,10 +42,12 @@ def test_a_packed_crowd_is_not_taken_for_a_texture(model):
 
 
 def test_a_thumbnail_of_a_packed_crowd_is_enlarged(model):
-    thumbnail = draw_scene(700, 512, 384, seed=6)[0].resize((256, 192), Image.Resampling.LANCZOS)
-    result = model.predict(thumbnail)
-    assert result.scale > 1
-    assert abs(result.count - 700) < abs(model.predict(thumbnail, scale=1).count - 700)
+    scenes = (draw_scene(700, 512, 384, seed=seed)[0] for seed in range(2, 8))
+    thumbnails = [scene.resize((256, 192), Image.Resampling.LANCZOS) for scene in scenes]
+    results = [model.predict(thumbnail) for thumbnail in thumbnails]
+    assert all(result.scale > 1 and result.count == pytest.approx(700, rel=0.2) for result in results)
+    plain = sum(abs(model.predict(thumbnail, scale=1).count - 700) for thumbnail in thumbnails)
+    assert sum(abs(result.count - 700) for result in results) < 0.6 * plain
 
 
 def compressed(image):
@@ -74,7 +76,7 @@ def test_a_crowd_at_night_is_brightened_for_the_network_alone(model):
     np.testing.assert_array_equal(night, untouched)
 
 
-@pytest.mark.parametrize("name", [None, "consistent-point-nano", "tmtb-nano"])
+@pytest.mark.parametrize("name", [None, "consistent-point-nano", "tmtb-small"])
 @pytest.mark.parametrize("shape", [(480, 640, 3), (1080, 1920, 3)])
 def test_blank_and_noise_frames_hold_nobody(name, shape):
     model, rng = crowdzoo.load(name), np.random.default_rng(0)
@@ -82,7 +84,7 @@ def test_blank_and_noise_frames_hold_nobody(name, shape):
     assert [model.predict(frame.astype(np.uint8)).count for frame in frames] == [0] * 4
 
 
-@pytest.mark.parametrize("name", [None, "consistent-point-nano", "consistent-point-large", "tmtb-nano"])
+@pytest.mark.parametrize("name", [None, "consistent-point-nano", "consistent-point-large", "tmtb-small"])
 @pytest.mark.parametrize("grain", [1, 3, 6, 8])
 def test_a_camera_in_the_dark_sees_no_crowd(name, grain):
     noise = np.random.default_rng(0).normal(15, 3.5, (480 // grain, 640 // grain)).clip(0)

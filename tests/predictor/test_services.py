@@ -73,7 +73,7 @@ def test_a_wide_range_names_what_is_wrong_with_the_picture(nano, scene):
     assert "hidden" in reason(scene[0], sizes=None)
 
 
-@pytest.mark.parametrize("name", [None, "tmtb-nano"])
+@pytest.mark.parametrize("name", [None, "tmtb-small"])
 def test_supervision_gets_a_box_around_each_head(name, scene):
     supervision = pytest.importorskip("supervision")
     model = crowdzoo.load(name)

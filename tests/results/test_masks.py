@@ -25,7 +25,7 @@ def zones(cli):
     return ["--zones", "z.json"]
 
 
-@pytest.mark.parametrize("name", [NANO, "tmtb-nano"])
+@pytest.mark.parametrize("name", [NANO, "tmtb-small"])
 def test_a_mask_reaches_the_total_other_zones_and_the_density(photo, name):
     model = crowdzoo.load(name)
     whole, result = (model.predict(photo, zones=zones, scale=1) for zones in (None, [Zone("all"), POSTER]))

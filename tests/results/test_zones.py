@@ -41,7 +41,7 @@ def test_neighbouring_zones_share_out_every_point(top, bottom):
     assert (left.contains(grid) ^ right.contains(grid)).all()
 
 
-@pytest.mark.parametrize("name", ["consistent-point-nano", "tmtb-nano"])
+@pytest.mark.parametrize("name", ["consistent-point-nano", "tmtb-small"])
 def test_a_photos_zones(cli, photo, name):
     zones = [{"name": "=left", "polygon": LEFT, "area": 4, "limit": 2}]
     outputs = ["--json", "--csv", "t.csv", "--save", "out"]

@@ -61,7 +61,9 @@ def test_a_second_run_does_not_count_the_first_ones_pictures(cli, photo, folder)
 @pytest.mark.parametrize(
     ("arguments", "hint"),
     [
-        (["photo.jpg", "--model", "nano"], "'consistent-point-nano' or 'tmtb-nano'?"),
+        (["photo.jpg", "--model", "nano"], "mean 'consistent-point-nano'?"),
+        (["photo.jpg", "--model", "small"], "'consistent-point-small' or 'tmtb-small'?"),
+        (["photo.jpg", "--model", "tmtb-nano"], "no longer bundled. Use --model tmtb-small"),
         (["photo.jpg", "--model", str(find_model(None).weights)], f"--model {find_model(None).folder}"),
         (["127.0.0.1:8554/gate"], "must start with rtsp://"),
     ],
@@ -101,7 +103,7 @@ def test_heads_with_sizes_get_rings_that_fit(cli, model, photo, scene):
 
 
 def test_pictures_show_where_the_heads_are(cli, photo, scene):
-    cli("predict", photo, "--save", "out", "--model", "tmtb-nano")
+    cli("predict", photo, "--save", "out", "--model", "tmtb-small")
     cli("predict", photo, "--save", "out", "--heatmap")
     x, y = scene[1].round().astype(int).T
     red, green, _ = np.asarray(Image.open("out/photo-points.jpg"))[y, x].astype(int).T

@@ -58,7 +58,7 @@ def server(folder, ranged, gate):
     screen = {"name": "screen", "polygon": [[0.7, 0], [1, 0], [1, 1], [0.7, 1]], "exclude": True}
     zones = [{"name": "hall", "source": "gate*", "limit": 5}, screen]
     (folder / "zones.json").write_text(json.dumps({"zones": zones}))
-    models = ["--model", folder / "ranged", "--model", "tmtb-nano", "--max-upload-mb", 1]
+    models = ["--model", folder / "ranged", "--model", "tmtb-small", "--max-upload-mb", 1]
     camera = ["--camera", f"{CAMERA}={gate.url}/live", "--zones", folder / "zones.json"]
     with serving(folder, *models, *camera) as client:
         yield client
@@ -218,13 +218,13 @@ def test_a_compared_photos_pictures_and_downloads_name_their_model(page, ranged,
     Image.fromarray(np.tile(crowd(8), (1, 11, 1))).save(photo := tmp_path / "big.jpg")
     tab = Tab(page, "Photo")
     tab.choose(photo)
-    tab.select("Compare with", "tmtb-nano")
+    tab.select("Compare with", "tmtb-small")
     counts = tab.figures(2)
-    expect(tab.root.locator("figcaption")).to_have_text(["big.jpg, by ranged", "big.jpg, by tmtb-nano"])
+    expect(tab.root.locator("figcaption")).to_have_text(["big.jpg, by ranged", "big.jpg, by tmtb-small"])
     points = json.loads(tab.download("JSON", tmp_path).read_text())["points"]
     assert points == ranged.predict(photo).to_dict()["points"]
     file = tab.download(tab.button("CSV").last, tmp_path)
-    assert file.name == "big-tmtb-nano.csv" and [int(row["count"]) for row in table(file)] == counts[1:]
+    assert file.name == "big-tmtb-small.csv" and [int(row["count"]) for row in table(file)] == counts[1:]
     plain = tab.sheet.locator("img").get_attribute("src")
     page.get_by_label("Heat map").check()
     expect(tab.sheet.locator("img")).not_to_have_attribute("src", plain)
@@ -309,7 +309,7 @@ def test_a_videos_zone_reaches_its_cards_chart_and_files(page, walk, tmp_path):
     tab = Tab(page, "Video")
     tab.choose(walk)
     tab.draw("zone", LEFT, "plaza", limit=1)
-    tab.select("Compare with", "tmtb-nano")
+    tab.select("Compare with", "tmtb-small")
     tab.press("Count the video")
     peak, in_plaza, _, _, frames = tab.figures(5)
     rows = table(tab.download(tab.root.get_by_role("link", name="walk-ranged.csv"), tmp_path))
@@ -317,10 +317,10 @@ def test_a_videos_zone_reaches_its_cards_chart_and_files(page, walk, tmp_path):
     assert in_plaza == max(int(row["zone plaza count"]) for row in rows)
     expect(tab.cards.first).to_contain_text("likely")
     expect(tab.card("in plaza at its peak, by ranged")).to_contain_text("an alert was raised")
-    expect(tab.part("chart")).to_contain_text("In plaza, by tmtb-nano")
+    expect(tab.part("chart")).to_contain_text("In plaza, by tmtb-small")
     expect(tab.part("chart").locator("path")).to_have_count(4)
     expect(tab.root.locator("video").last).to_have_js_property("videoWidth", 480)
-    marked = tab.download(tab.root.get_by_role("link", name="walk-tmtb-nano-points.mp4"), tmp_path)
+    marked = tab.download(tab.root.get_by_role("link", name="walk-tmtb-small-points.mp4"), tmp_path)
     assert len(read_video(marked)) == 12
 
     Tab(page, "Photo"), Tab(page, "Video")
@@ -452,10 +452,10 @@ def test_the_operators_alert_outlasts_drawing_and_an_outage(page, gate, tmp_path
     tab.draw("zone", LEFT, "queue")
     assert alert.is_visible()
     held.release()
-    tab.select("Model", "tmtb-nano")
-    expect(tab.card("in queue, by tmtb-nano")).to_be_visible()
+    tab.select("Model", "tmtb-small")
+    expect(tab.card("in queue, by tmtb-small")).to_be_visible()
     expect(alert).to_contain_text("by ranged")
-    expect(tab.card("people, by tmtb-nano")).to_contain_text("outside the masks")
+    expect(tab.card("people, by tmtb-small")).to_contain_text("outside the masks")
     (zone,) = read_zones(tab.download("Download the zone file", tmp_path))
     assert (zone.name, zone.source) == ("queue", CAMERA)
 

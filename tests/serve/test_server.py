@@ -145,8 +145,8 @@ def test_bad_uploads_get_a_4xx_and_the_server_goes_on(client, photo):
         (413, {"content": iter([bytes(100_000)] * 11)}),
         (413, {"content": huge.getvalue()}),
         (422, {"content": jpeg, "params": {"scale": "nan"}}),
-        (422, {"content": jpeg, "params": {"modle": "tmtb-nano"}}),
-        (400, {"files": {"file": jpeg}, "data": {"model": "tmtb-nano"}}),
+        (422, {"content": jpeg, "params": {"modle": "tmtb-small"}}),
+        (400, {"files": {"file": jpeg}, "data": {"model": "tmtb-small"}}),
     ):
         answer = client.post("/v1/predict", **request)
         assert (answer.status_code, list(answer.json())) == (status, ["detail"])

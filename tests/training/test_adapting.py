@@ -18,7 +18,7 @@ from crowdzoo.training.teaching import taught
 QUICK = ["--set=schedule.steps=3", "--set=crops.size=64"]
 
 
-@pytest.mark.parametrize("teacher", [None, "tmtb-nano"])
+@pytest.mark.parametrize("teacher", [None, "tmtb-small"])
 def test_a_teachers_views_agree_on_each_head_once(photo, scene, teacher):
     sample = taught(Sample(photo, None), crowdzoo.load(teacher))
     assert len(sample.heads) == pytest.approx(30, abs=1)
@@ -26,7 +26,7 @@ def test_a_teachers_views_agree_on_each_head_once(photo, scene, teacher):
     assert not sample.can_be_scored
 
 
-@pytest.mark.parametrize("name", ["consistent-point-nano", "tmtb-nano"])
+@pytest.mark.parametrize("name", ["consistent-point-nano", "tmtb-small"])
 def test_a_video_alone_adapts_a_model(cli, no_export, name):
     write_video(Path("a.mp4"), [np.asarray(draw_scene(8, 192, 160, seed=n // 6)[0]) for n in range(19)])
     outcome = cli("train", "--from", name, "--unlabeled", "a.mp4", *QUICK)
@@ -53,12 +53,13 @@ def test_a_few_labels_get_a_teachers_too_if_it_agrees_with_them(cli, no_export, 
         "few",
         "--unlabeled",
         "more",
+        "--unlabeled=few",
         "--out",
         "out",
     ]
     assert ("labels no images" in cli(*command, *QUICK).err) != trusted
     data = json.loads(Path("out/config.json").read_text())["training"]["data"]
-    assert data["labelled"] == {"few": 2} | ({"model-labelled": 4} if trusted else {})
+    assert data["labelled"] == {"few": 2} | ({"<model-labelled>": 4} if trusted else {})
     assert data["validation"] == {"few": 1}
 
 
@@ -73,10 +74,10 @@ def test_a_run_that_began_without_a_teachers_labels_resumes_without_them(cli, no
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--from", "tmtb-nano", "--unlabeled", "wall.png"], "finds nobody"),
-        (["--from", "tmtb-nano", "--unlabeled", "gone/"], "gone"),
-        (["--from", "tmtb-nano"], "Give --data"),
-        (["tmtb-nano", "--unlabeled", "wall.png"], "Give --data"),
+        (["--from", "tmtb-small", "--unlabeled", "wall.png"], "finds nobody"),
+        (["--from", "tmtb-small", "--unlabeled", "gone/"], "gone"),
+        (["--from", "tmtb-small"], "Give --data"),
+        (["tmtb-small", "--unlabeled", "wall.png"], "Give --data"),
         (["--data", "."], "Name a recipe"),
     ],
 )

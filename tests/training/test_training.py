@@ -114,6 +114,13 @@ def test_adapting_the_default_of_version_1_leaves_its_imagenet_network_alone(cli
     assert "network.context = true" in Path("out/README.md").read_text()
 
 
+@pytest.mark.parametrize(("start", "learns"), [("consistent-point-small", True), ("small-1", False)])
+def test_presence_is_learned_cell_by_cell_only_where_it_is_read_so(cli, data, no_export, start, learns):
+    start = start if learns else Path(__file__).parents[1] / "models/frozen" / start
+    assert cli(*train("schedule.steps=1", recipe="consistent-point-small"), "--from", start).status == 0
+    assert ("presence" in logged("out")[-1]) == learns
+
+
 def test_adapting_leaves_a_folder_that_runs_at_full_speed(cli, data, model, tmp_path):
     options = ["--from", "consistent-point-nano", "--data", "set", "--minutes", "0.03", "--out", "mine"]
     outcome = cli("train", "consistent-point-nano", *options)

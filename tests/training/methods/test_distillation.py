@@ -69,4 +69,4 @@ def test_a_teacher_passes_on_its_doubt_that_anybody_is_there(tmp_path, scene):
 
 def test_a_teacher_without_sizes_is_refused(cli, write_scenes):
     write_scenes(Path("set"), 6)
-    assert "needs a model that gives head sizes" in cli(*train("out", "method.teacher=tmtb-nano")).err
+    assert "needs a model that gives head sizes" in cli(*train("out", "method.teacher=tmtb-small")).err

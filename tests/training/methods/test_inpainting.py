@@ -69,7 +69,7 @@ def test_a_round_repaints_the_background_alone_and_outlasts_a_resume(kind, reque
         tmp_path, load_recipe("tmtb-nano"), Selection(samples[:2], samples[2:], [], []), True
     )
     student, keys = (
-        load_network(find_model("tmtb-nano")),
+        load_network(find_model("tmtb-small")),
         [("labelled", 0), ("labelled", 1), ("unlabelled", 0)],
     )
     with closing(InpaintingRounds(settings, workplace)) as rounds:

@@ -139,7 +139,7 @@ def test_import_takes_the_student_of_a_resume_file(small_vmamba, cli, photo):
 @pytest.mark.parametrize("backend", installed_onnx_backends())
 def test_the_bundled_export_is_its_network_at_awkward_sizes(backend):
     exported, source = (
-        crowdzoo.load("tmtb-nano", backend=b, precision="fp32").backend for b in (backend, "torch")
+        crowdzoo.load("tmtb-small", backend=b, precision="fp32").backend for b in (backend, "torch")
     )
     for shape in ((1, 1, 1, 3), (3, 37, 83, 3), (2, 300, 17, 3), (1, 200, 260, 3)):
         images = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
@@ -149,7 +149,7 @@ def test_the_bundled_export_is_its_network_at_awkward_sizes(backend):
 
 
 def test_the_bundled_model_counts_and_localizes_whole_and_in_tiles():
-    model = crowdzoo.load("tmtb-nano")
+    model = crowdzoo.load("tmtb-small")
     image, heads = draw_scene(120, 1024, 768, seed=3)
     for counter in (model, Model(replace(model.config, tile=640), model.backend)):
         result = counter.predict(image)
@@ -273,4 +273,4 @@ def test_openvino_keeps_a_scan_out_of_bfloat16(monkeypatch):
     real = core.get_property
     monkeypatch.setattr(core, "get_property", lambda device, name: properties.get(name) or real(device, name))
     with pytest.raises(crowdzoo.CrowdzooError, match=r"with a scan.* not in bf16"):
-        crowdzoo.load("tmtb-nano", backend="openvino", precision="bf16")
+        crowdzoo.load("tmtb-small", backend="openvino", precision="bf16")
