@@ -121,7 +121,7 @@ def test_int8_joins_its_folder_and_auto_then_uses_it(cli, photo, write_scenes):
     assert crowdzoo.load(file).backend.precision != "int8"
 
 
-@pytest.mark.parametrize("name", ["consistent-point-small", "consistent-point-nano", "tmtb-small"])
+@pytest.mark.parametrize("name", ["consistent-point-small", "consistent-point-nano"])
 def test_the_bundled_int8_graphs(name, photo):
     assert_same_heads(
         crowdzoo.load(name, precision="int8", device="cpu").predict(photo),

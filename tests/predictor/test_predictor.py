@@ -167,7 +167,7 @@ def test_a_broken_network_never_reads_as_nobody(model, photo):
         ({"device": "cuda:63", "backend": "onnxruntime"}, "Cannot use cuda:63.*NVIDIA driver"),
         ({"device": "cpu", "backend": "tensorrt"}, "NVIDIA GPU only"),
         ({"precision": "bf16", "backend": "onnxruntime", "device": "cpu"}, "not in bf16"),
-        ({"precision": "int8", "model": "tmtb-small", "backend": "torch"}, "not in int8"),
+        ({"precision": "int8", "model": "consistent-point-nano", "backend": "torch"}, "not in int8"),
         ({"model": "consistent-point-nanno"}, "Did you mean 'consistent-point-nano'"),
         ({"model": "consistent-point-jhu"}, "no weights yet.*\\n.*crowdzoo train consistent-point-jhu"),
     ],

@@ -25,6 +25,7 @@ SMALL = [
     "crops.images=2",
     "crops.unlabelled_images=2",
     "data.drawn_share=0",
+    "data.clutter_share=0",
     "schedule.validations=2",
 ]
 WITHOUT_EXPORT = "import sys; sys.modules['onnxscript'] = None; from crowdzoo.serve.cli import main; main()"
