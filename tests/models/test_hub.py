@@ -42,8 +42,8 @@ def hub(monkeypatch, tmp_path):
     server.server_close()
 
 
-@pytest.mark.parametrize("name", [SMALL, "tmtb-small"])
-def test_push_pull_and_predict_give_the_same_points_and_then_work_offline(hub, cli, photo, name):
+@pytest.mark.parametrize(("name", "graph"), [(SMALL, "model-int8.onnx"), ("tmtb-small", "model.onnx")])
+def test_push_pull_and_predict_give_the_same_points_and_then_work_offline(hub, cli, photo, name, graph):
     assert cli("push", name, "owner/mine").out == f"hf:owner/mine@{1:040x}\n"
     assert hub.repositories["owner/mine"]["private"] and len(hub.repositories["owner/mine"]["commits"]) == 2
     card = hub.files("owner/mine")["README.md"].decode()
@@ -54,7 +54,7 @@ def test_push_pull_and_predict_give_the_same_points_and_then_work_offline(hub, c
     } == measured
     expected = cli("predict", photo, "--json", "--model", name).out
     assert cli("predict", photo, "--json", "--model", "hf:owner/mine").out == expected
-    assert hub.downloads == ["config.json", "model-int8.onnx"]
+    assert hub.downloads == ["config.json", graph]
     assert not any("torch" in agent for agent in hub.agents)
     hub.shutdown()
     hub.server_close()
