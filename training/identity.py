@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.training.labels.selection import Selection
+from crowdzoo.training.labels.selection import ONLY_TAUGHT, Selection
 from crowdzoo.training.recipe import Recipe, ScheduleSettings
 
 # A checkpoint's tensors depend on these.
@@ -41,20 +41,19 @@ class Identity:
         }
 
     def continued_as(self, now: "Identity", step: int, method_fixes: tuple[str, ...]) -> "Identity":
-        if now.data != self.data:
+        # Earlier checkpoints hashed the teacher's points, which no later teacher can give again.
+        is_comparable = self.data.startswith(ONLY_TAUGHT) or not now.data.startswith(ONLY_TAUGHT)
+        if is_comparable and now.data != self.data:
             raise CrowdzooError("Cannot resume: the images or labels differ from those of the checkpoint")
         # A setting newer than the checkpoint had, in effect, its default.
         earlier = _settings_of(Recipe("", {}, {}, ScheduleSettings(steps=1))) | self.settings
-        earlier |= (
-            {"method.teacher": ""}
-            if "method.teacher" not in earlier and now.settings.get("method.teacher") == ""
-            else {}
-        )
-        changes, fixed = list(self.changes), (*_UNCHANGEABLE, *(f"method.{name}" for name in method_fixes))
+        if "method.teacher" in now.settings:
+            earlier.setdefault("method.teacher", "")
+        changes, fixed = list(self.changes), {*_UNCHANGEABLE, *(f"method.{name}" for name in method_fixes)}
         for name in sorted(earlier.keys() | now.settings.keys()):
             before, after = (settings.get(name, "unset") for settings in (earlier, now.settings))
             if before != after:
-                if {name, name.partition(".")[0]} & set(fixed) and name not in _DECODING:
+                if {name, name.partition(".")[0]} & fixed and name not in _DECODING:
                     raise CrowdzooError(f"Cannot resume: {name} was {before}, and is now {after}")
                 changes.append(f"{name} was {before} until step {step}")
         return replace(now, changes=changes)

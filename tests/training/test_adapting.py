@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from videos import write_video
 
@@ -37,6 +38,22 @@ def test_a_video_alone_adapts_a_model(cli, no_export, name):
     assert crowdzoo.load(folder).predict(draw_scene(8, 192, 160, seed=9)[0]).count in range(7, 10)
     more = ["--resume", "--set=schedule.steps=4"]
     assert "Resuming after step 3" in cli("train", "--from", name, "--unlabeled", "a.mp4", *QUICK, *more).err
+
+
+def test_a_run_with_no_labels_resumes_under_another_teacher(cli, no_export, write_scenes, monkeypatch):
+    write_scenes(Path("frames"), 2, labelled=False)
+    command = ["train", "--from", "consistent-point-nano", "--unlabeled", "frames", "--out", "out", *QUICK]
+    assert cli(*command).status == 0
+    monkeypatch.setattr("crowdzoo.training.adapting.TEACHER", "consistent-point-nano")
+    assert "Resuming after step 3" in cli(*command, "--resume", "--set=schedule.steps=4").err
+
+    checkpoint = torch.load(file := "out/training/checkpoint.pt")
+    checkpoint["identity"]["data"] = "0" * 64  # as when the teacher's points were hashed
+    torch.save(checkpoint, file)
+    assert "Resuming after step 4" in cli(*command, "--resume", "--set=schedule.steps=5").err
+
+    write_scenes(Path("frames"), 1, labelled=False, seed=7)
+    assert "images or labels differ" in cli(*command, "--resume", "--set=schedule.steps=6").err
 
 
 @pytest.mark.parametrize("trusted", [True, False])
