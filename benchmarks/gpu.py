@@ -1,6 +1,6 @@
 """Every GPU check and timing, as one Markdown table.
 
-python benchmarks/gpu.py [--out table.md] [--device cuda]
+python benchmarks/gpu.py [--out table.md] [--device cuda] [--only CHECK...]
 
 `--device cpu` rehearses it. It needs no data and no download, and exits with 1 if a check fails.
 """
@@ -11,6 +11,7 @@ import math
 import statistics
 import sys
 import tempfile
+import traceback
 from itertools import product
 from pathlib import Path
 
@@ -164,17 +165,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--out", type=Path)
+    checks = {own.__name__: own for own in (prediction, published_p2pnet, scan, training_speeds, training)}
+    parser.add_argument("--only", nargs="+", choices=checks, default=checks)
     options = parser.parse_args()
     try:
         device = find_device(options.device)
     except crowdzoo.CrowdzooError as error:
         sys.exit(str(error))
     rows = []
-    for check in (prediction, published_p2pnet, scan, training_speeds, training):
+    for check in map(checks.get, options.only):
         try:
             for name, value, passed in check(device):
                 rows.append((name, f"{value:.2f}", {True: "pass", False: "FAIL", None: ""}[passed]))
+                print(*rows[-1], file=sys.stderr)
         except Exception as error:  # time on a GPU is dear, so the other checks still run
+            traceback.print_exc()
             rows.append((check.__name__, " ".join(repr(error).split())[:200], "FAIL"))
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     table = markdown_table([f"{hardware}, PyTorch {torch.__version__}", "Figure", "Check"], rows) + "\n"
