@@ -60,6 +60,8 @@ def test_sessions_share_a_zone_file_a_buffer_and_a_label_sink(nano, tmp_path):
     assert list(json.loads(json.dumps(items[1].to_dict()))["zones"]) == ["hall"]
     with pytest.raises(CrowdzooError, match="matches none"):
         nano.session("foyer", zones=zones)
+    with pytest.raises(CrowdzooError, match="matches none"):
+        nano.predict(buffer, zones=zones)
 
 
 def test_a_wide_range_names_what_is_wrong_with_the_picture(nano, scene):

@@ -22,6 +22,7 @@ from crowdzoo.inputs.rgb import Pixels, is_narrow_deep_colour, to_rgb, with_low_
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
+NAMELESS = "<image>"
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 65_500
 MAX_FILE_BYTES = 2**31
@@ -88,7 +89,7 @@ class Picture:
     ) -> None:
         """`bgr` applies to an array. A file says its own order of colours."""
         self.source = source or (
-            redacted(os.fspath(image)) if isinstance(image, str | os.PathLike) else "<image>"
+            redacted(os.fspath(image)) if isinstance(image, str | os.PathLike) else NAMELESS
         )
         self._content: Path | bytes | Image.Image | Pixels
         self._orientation = 1

@@ -19,7 +19,7 @@ from crowdzoo.catalogue import find_model
 from crowdzoo.density import points_from_density
 from crowdzoo.errors import CrowdzooError, ImageError
 from crowdzoo.inputs.addresses import FROZEN_AFTER, Camera
-from crowdzoo.inputs.picture import ImageInput, Picture, Pixels
+from crowdzoo.inputs.picture import NAMELESS, ImageInput, Picture, Pixels
 from crowdzoo.inputs.rgb import shrunk
 from crowdzoo.inputs.sources import Sources, pictures_of
 from crowdzoo.inputs.video.gaps import Gap
@@ -32,7 +32,7 @@ from crowdzoo.predictor.tiling import best, fits_whole, run_in_tiles
 from crowdzoo.results.ranges import Quality
 from crowdzoo.results.result import Outage, Result
 from crowdzoo.results.tracking import Tracker
-from crowdzoo.results.zones import ZoneInput, read_zones
+from crowdzoo.results.zones import ZoneInput, read_zones, zones_of_one
 
 _Counted = Result | ImageError
 
@@ -87,7 +87,11 @@ class Model:
         result = self._finish(prepared)
         if prepared.may_look_again:
             self._scenes.keep(result, prepared.scale)
-        return result if zones is None else Tracker(read_zones(zones)).track(result)
+        if zones is None:
+            return result
+        shapes = read_zones(zones)
+        # One file may have no zone among many that do. A picture with no name can never be a zone's source.
+        return Tracker(zones_of_one(shapes, NAMELESS) if result.source == NAMELESS else shapes).track(result)
 
     def session(
         self, name: str = "camera", *, scale: float | None = None, zones: ZoneInput = None, bgr: bool = False
