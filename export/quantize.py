@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from crowdzoo.backends.half import network_tensors, replace_nodes
 from crowdzoo.backends.onnxruntime import open_session
+from crowdzoo.export.balance import balance, links_of
 from crowdzoo.export.checks import CountedPictures
 from crowdzoo.export.raw_pixels import FLOATS, PLANES, fold_normalisation
 from crowdzoo.models.config import ModelConfig
@@ -42,7 +43,9 @@ def quantize(
     if not symmetric:
         fold_normalisation(graph)
     layers, rounded = list(_heavy_nodes(graph)), _rounded_tensors(graph)
-    ranges, seen = _calibrate(model, layers, set(rounded.values()), _crops(config, pictures))
+    crops, links = list(_crops(config, pictures)), list(links_of(graph, layers))
+    balance(graph, links, _channel_peaks(model, layers, crops))
+    ranges, seen = _calibrate(model, layers, set(rounded.values()), crops)
     weights, heavy = {tensor.name: tensor for tensor in graph.initializer}, {n.output[0] for n in layers}
     nodes: list[onnx.NodeProto] = []
 
@@ -96,19 +99,36 @@ def _rounded_tensors(graph: onnx.GraphProto) -> dict[str, str]:
     return rounded
 
 
-def _calibrate(
-    model: onnx.ModelProto, layers: list[onnx.NodeProto], tensors: set[str], crops: Iterator[np.ndarray]
-) -> tuple[dict[str, tuple[float, float]], dict[str, _Seen]]:
-    """Each tensor's range, and what each layer saw, by its output's name."""
-    shapes, outputs = {t.name: t.dims for t in model.graph.initializer}, len(model.graph.output)
-    watched = sorted(tensors | {node.input[0] for node in layers})
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in watched)
+def _watched(
+    model: onnx.ModelProto, tensors: list[str], crops: list[np.ndarray]
+) -> Iterator[dict[str, np.ndarray]]:
+    outputs = len(model.graph.output)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
     session = open_session(model.SerializeToString())
     del model.graph.output[outputs:]
+    for crop in crops:
+        yield dict(zip(tensors, session.run(tensors, {"image": crop[None]}), strict=True))
+
+
+def _channel_peaks(
+    model: onnx.ModelProto, layers: list[onnx.NodeProto], crops: list[np.ndarray]
+) -> dict[str, np.ndarray]:
+    peaks: dict[str, np.ndarray] = {}
+    for seen in _watched(model, sorted({node.input[0] for node in layers if node.op_type == "Conv"}), crops):
+        for name, values in seen.items():
+            peaks[name] = np.maximum(peaks.get(name, 0), np.abs(values).max((0, 2, 3)))
+    return peaks
+
+
+def _calibrate(
+    model: onnx.ModelProto, layers: list[onnx.NodeProto], tensors: set[str], crops: list[np.ndarray]
+) -> tuple[dict[str, tuple[float, float]], dict[str, _Seen]]:
+    """Each tensor's range, and what each layer saw, by its output's name."""
+    shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    watched = sorted(tensors | {node.input[0] for node in layers})
     rng, extremes = np.random.default_rng(0), []
     seen: dict[str, list[_Seen]] = {node.output[0]: [] for node in layers}
-    for crop in crops:
-        inputs = dict(zip(watched, session.run(watched, {"image": crop[None]}), strict=True))
+    for inputs in _watched(model, watched, crops):
         extremes.append([(-inputs[name].min(), inputs[name].max()) for name in watched])
         for node in layers:
             values, kernel = inputs[node.input[0]], tuple(shapes[node.input[1]][2:]) or (1, 1)

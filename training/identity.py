@@ -9,7 +9,8 @@ from crowdzoo.training.recipe import Recipe, ScheduleSettings
 
 # A checkpoint's tensors depend on these.
 _UNCHANGEABLE = ("--from", "network", "method.name", "optimizer.kind", "optimizer.frozen")
-_DECODING = ("network.repeats", "network.haze", "network.presence")  # no tensor depends on these
+# No tensor depends on these.
+_DECODING = ("network.repeats", "network.haze", "network.presence", "network.alignment")
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class P2PNetSettings:
     """In place of `width` and `blocks`."""
     size_channel: bool = False
     """Heads get sizes. With a pyramid, or with DINOv2 as the backbone, they always do."""
+    alignment: int = ALIGNMENT
+    """Pictures are padded to a multiple of this, or of the neck's. Runtimes build kernels for each size."""
     threshold: float = 0.5
     """The published head counts the scores above this. The compact head has a count channel."""
     offset_pixels: float = 100.0
@@ -60,6 +62,8 @@ class P2PNetSettings:
     std: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.alignment not in (16, 32, 64, 128):
+            raise ValueError("alignment must be 16, 32, 64 or 128")
         if (self.context or self.blocks or self.sizes) and self.head != "compact":
             raise ValueError(f"blocks, sizes, a context and {dinov2.NAME} need the compact head")
         if self.guide and (not self.size_channel or self.pyramid or self.backbone == dinov2.NAME):
@@ -136,6 +140,7 @@ class P2PNet(CountingNetwork):
         if settings.guide:
             self.guide = dinov2.Guide(channels[1], _SIZE_CHANNEL + 1, pretrained=imagenet)
             self.alignment = self.guide.alignment
+        self.alignment = max(self.alignment, settings.alignment)
         self.feature_widths = neck.widths if neck else tuple(channels)
         self.outputs = {"scores": "proposals", "points": "proposals", "count": "total"}
         if compact:
