@@ -1,12 +1,17 @@
 """What makes a resumed run the same run."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.training.labels.selection import ONLY_TAUGHT, Selection
+from crowdzoo.inputs.sources import expand
+from crowdzoo.training.labels.selection import Selection
 from crowdzoo.training.recipe import Recipe, ScheduleSettings
 
+FOOTAGE = "footage:"
 # A checkpoint's tensors depend on these.
 _UNCHANGEABLE = ("--from", "network", "method.name", "optimizer.kind", "optimizer.frozen")
 # No tensor depends on these.
@@ -42,9 +47,7 @@ class Identity:
         }
 
     def continued_as(self, now: "Identity", step: int, method_fixes: tuple[str, ...]) -> "Identity":
-        # Earlier checkpoints hashed the teacher's points, which no later teacher can give again.
-        is_comparable = self.data.startswith(ONLY_TAUGHT) or not now.data.startswith(ONLY_TAUGHT)
-        if is_comparable and now.data != self.data:
+        if now.data != self.data:
             raise CrowdzooError("Cannot resume: the images or labels differ from those of the checkpoint")
         # A setting newer than the checkpoint had, in effect, its default.
         earlier = _settings_of(Recipe("", {}, {}, ScheduleSettings(steps=1))) | self.settings
@@ -58,6 +61,13 @@ class Identity:
                     raise CrowdzooError(f"Cannot resume: {name} was {before}, and is now {after}")
                 changes.append(f"{name} was {before} until step {step}")
         return replace(now, changes=changes)
+
+
+def footage_fingerprint(sources: Sequence[str]) -> str:
+    """For a run with no labels. A teacher's points would differ between machines and releases."""
+    files = [Path(str(source)) for source in expand(sources)]
+    names_and_sizes = [(file.name, file.stat().st_size) for file in files]
+    return FOOTAGE + hashlib.sha256(ascii(names_and_sizes).encode()).hexdigest()
 
 
 def _settings_of(recipe: Recipe) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from crowdzoo.training.calibration import FEWEST_PHOTOS, calibrate
 from crowdzoo.training.cpu import keep_freed_memory
 from crowdzoo.training.donors import take_shared_layers
 from crowdzoo.training.evaluation import evaluate
-from crowdzoo.training.identity import Identity
+from crowdzoo.training.identity import FOOTAGE, Identity, footage_fingerprint
 from crowdzoo.training.labels.dataset import Dataset, find_dataset
 from crowdzoo.training.labels.masking import hidden, masked, read_masks
 from crowdzoo.training.labels.selection import Selection, select
@@ -82,8 +82,10 @@ def train(run: Run, say: Say = lambda line: None) -> Path:
     folder = Path(run.out or Path("runs", run.name or recipe.name))
     keep_freed_memory()
     with join_processes(run.device) as processes, videos_as_images(run.unlabeled) as unlabeled:
-        run = replace(run, unlabeled=unlabeled)
-        _Training(run, recipe, folder, processes, say if processes.is_main else lambda line: None).carry_out()
+        own_say = say if processes.is_main else lambda line: None
+        _Training(replace(run, unlabeled=unlabeled), recipe, folder, processes, own_say).carry_out(
+            None if run.data else footage_fingerprint(run.unlabeled)
+        )
     if run.push and processes.is_main:
         try:
             say(f"Pushed as {push(StoredModel.from_folder(folder), run.push, public=run.public)}")
@@ -138,14 +140,20 @@ class _Training:
             chosen = with_teachers_labels(chosen, self._masks, say)
         self._selection = self._masked(chosen) if self._masks else chosen
 
-    def carry_out(self) -> None:
+    def carry_out(self, footage: str | None) -> None:
         loop = self._build_loop()
         identity = Identity.of(
             self._recipe, self._selection, self._start.config.name if self._start else None
         )
-        identity = replace(identity, data=identity.data + "".join(repr(mask.polygon) for mask in self._masks))
+        masks = "".join(repr(mask.polygon) for mask in self._masks)
+        identity = replace(identity, data=(footage or identity.data) + masks)
         if self._checkpoint:
-            identity = Identity(**self._checkpoint["identity"]).continued_as(
+            earlier, drawn_from = Identity(**self._checkpoint["identity"]), self._checkpoint["miscounts"]
+            # Earlier releases hashed the teacher's points, so only the number of its images can be compared.
+            as_many = drawn_from is None or len(drawn_from) == len(self._selection.labelled)
+            if footage and not earlier.data.startswith(FOOTAGE) and as_many:
+                earlier = replace(earlier, data=identity.data)
+            identity = earlier.continued_as(
                 identity, self._checkpoint["state"]["step"], loop.method.unchangeable
             )
             loop.restore(self._checkpoint)

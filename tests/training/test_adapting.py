@@ -52,7 +52,7 @@ def test_a_run_with_no_labels_resumes_under_another_teacher(cli, no_export, writ
     torch.save(checkpoint, file)
     assert "Resuming after step 4" in cli(*command, "--resume", "--set=schedule.steps=5").err
 
-    write_scenes(Path("frames"), 1, labelled=False, seed=7)
+    draw_scene(9, 160, 128, seed=7)[0].save("frames/0.png")
     assert "images or labels differ" in cli(*command, "--resume", "--set=schedule.steps=6").err
 
 
@@ -78,6 +78,9 @@ def test_a_few_labels_get_a_teachers_too_if_it_agrees_with_them(cli, no_export, 
     data = json.loads(Path("out/config.json").read_text())["training"]["data"]
     assert data["labelled"] == {"few": 2} | ({"<model-labelled>": 4} if trusted else {})
     assert data["validation"] == {"few": 1}
+    if not trusted:
+        forgot_the_labels = [*command[:3], "--unlabeled", "more", "--out", "out", "--resume"]
+        assert "images or labels differ" in cli(*forgot_the_labels, *QUICK).err
 
 
 def test_a_run_that_began_without_a_teachers_labels_resumes_without_them(cli, no_export, write_scenes):

@@ -172,6 +172,14 @@ def test_a_checkpoint_from_before_a_setting_existed_resumes_unchanged(cli, data,
     assert [change.split()[0] for change in torch.load(file)["identity"]["changes"]] == ["schedule.steps"]
 
 
+def test_a_run_on_a_share_of_the_labels_notices_when_they_change(cli, data, no_export):
+    command = train("schedule.steps=1", "data.labelled_share=0.5")
+    assert cli(*command).status == 0
+    for file in Path("set").glob("*.txt"):
+        file.write_text("5 5")
+    assert "images or labels differ" in cli(*command, "--resume").err
+
+
 def test_resuming_refuses_other_data_and_records_other_settings(cli, data, no_export):
     cli(*train("schedule.steps=2"))
     assert "network.tower was" in cli(*train("network.tower=[8]"), "--resume").err

@@ -15,8 +15,6 @@ from crowdzoo.training.labels.sample import MODEL_LABELLED, Sample
 from crowdzoo.training.labels.splits import read_name_list
 from crowdzoo.training.recipe import DataSettings
 
-ONLY_TAUGHT = "taught:"
-"""Begins the fingerprint of a run with no true labels."""
 _LABEL_HINT = (
     "An image's heads go in a file of its name, as lines of x and y. docs/labels.md has the other formats."
 )
@@ -59,12 +57,11 @@ class Selection:
         for samples in (self.labelled, self.unlabelled, self.validation):
             for sample in samples:
                 digest.update(ascii(sample.image.name).encode())
-                # A teacher's points differ a little between machines, and more between releases.
-                if not self.labelled_by and sample.group != MODEL_LABELLED:
+                if sample.group != MODEL_LABELLED:  # a teacher's points differ a little between machines
                     digest.update(b"" if sample.points is None else sample.points.tobytes())
                     digest.update(sample.ignored.tobytes())
             digest.update(b"/")
-        return ONLY_TAUGHT * bool(self.labelled_by) + digest.hexdigest()
+        return digest.hexdigest()
 
 
 def select(
