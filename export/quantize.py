@@ -43,8 +43,9 @@ def quantize(
     if not symmetric:
         fold_normalisation(graph)
     layers, rounded = list(_heavy_nodes(graph)), _rounded_tensors(graph)
-    crops, links = list(_crops(config, pictures)), list(links_of(graph, layers))
-    balance(graph, links, _channel_peaks(model, layers, crops))
+    crops = list(_crops(config, pictures))
+    if not symmetric:  # it moves TMTB's symmetric form further from its source
+        balance(graph, list(links_of(graph, layers)), _channel_peaks(model, layers, crops))
     ranges, seen = _calibrate(model, layers, set(rounded.values()), crops)
     weights, heavy = {tensor.name: tensor for tensor in graph.initializer}, {n.output[0] for n in layers}
     nodes: list[onnx.NodeProto] = []
