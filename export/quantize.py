@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from crowdzoo.backends.half import network_tensors, replace_nodes
 from crowdzoo.backends.onnxruntime import open_session
-from crowdzoo.export.balance import balance, links_of
+from crowdzoo.export.balance import Link, balance, links_of
 from crowdzoo.export.checks import CountedPictures
 from crowdzoo.export.raw_pixels import FLOATS, PLANES, fold_normalisation
 from crowdzoo.models.config import ModelConfig
@@ -45,7 +45,8 @@ def quantize(
     layers, rounded = list(_heavy_nodes(graph)), _rounded_tensors(graph)
     crops = list(_crops(config, pictures))
     if not symmetric:  # it moves TMTB's symmetric form further from its source
-        balance(graph, list(links_of(graph, layers)), _channel_peaks(model, layers, crops))
+        links = list(links_of(graph, layers))
+        balance(graph, links, _channel_peaks(model, links, crops))
     ranges, seen = _calibrate(model, layers, set(rounded.values()), crops)
     weights, heavy = {tensor.name: tensor for tensor in graph.initializer}, {n.output[0] for n in layers}
     nodes: list[onnx.NodeProto] = []
@@ -112,10 +113,10 @@ def _watched(
 
 
 def _channel_peaks(
-    model: onnx.ModelProto, layers: list[onnx.NodeProto], crops: list[np.ndarray]
+    model: onnx.ModelProto, links: list[Link], crops: list[np.ndarray]
 ) -> dict[str, np.ndarray]:
     peaks: dict[str, np.ndarray] = {}
-    for seen in _watched(model, sorted({node.input[0] for node in layers if node.op_type == "Conv"}), crops):
+    for seen in _watched(model, sorted({node.input[0] for link in links for node in link.readers}), crops):
         for name, values in seen.items():
             peaks[name] = np.maximum(peaks.get(name, 0), np.abs(values).max((0, 2, 3)))
     return peaks

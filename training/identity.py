@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from crowdzoo.errors import CrowdzooError
-from crowdzoo.inputs.sources import expand
+from crowdzoo.results.shapes import Zone
 from crowdzoo.training.labels.selection import Selection
 from crowdzoo.training.recipe import Recipe, ScheduleSettings
 
-FOOTAGE = "footage:"
+_FOOTAGE = "footage:"
 # A checkpoint's tensors depend on these.
 _UNCHANGEABLE = ("--from", "network", "method.name", "optimizer.kind", "optimizer.frozen")
 # No tensor depends on these.
@@ -26,9 +26,18 @@ class Identity:
     """Settings changed along the way, for the card."""
 
     @classmethod
-    def of(cls, recipe: Recipe, selection: Selection, started_from: str | None) -> "Identity":
-        settings = _settings_of(recipe)
-        return cls(selection.fingerprint(), settings | ({"--from": started_from} if started_from else {}), [])
+    def of(
+        cls,
+        recipe: Recipe,
+        selection: Selection,
+        started_from: str | None,
+        masks: Sequence[Zone],
+        footage: Sequence[str],
+    ) -> "Identity":
+        """`footage` is the files of a run with no labels, whose teacher may differ between its parts."""
+        data = _footage_fingerprint(footage) if footage else selection.fingerprint()
+        settings = _settings_of(recipe) | ({"--from": started_from} if started_from else {})
+        return cls(data + "".join(repr(mask.polygon) for mask in masks), settings, [])
 
     def fixed_tables(self) -> dict[str, Any]:
         """The parts of a recipe that the run keeps, even where a later release has changed them."""
@@ -46,8 +55,12 @@ class Identity:
             "optimizer": {key: self.settings[f"optimizer.{key}"] for key in ("kind", "frozen")},
         }
 
-    def continued_as(self, now: "Identity", step: int, method_fixes: tuple[str, ...]) -> "Identity":
-        if now.data != self.data:
+    def continued_as(
+        self, now: "Identity", step: int, method_fixes: tuple[str, ...], *, as_many_images: bool
+    ) -> "Identity":
+        # Some checkpoints hold a hash of the teacher's points. Only their number of images can be compared.
+        is_unknowable = now.data.startswith(_FOOTAGE) and not self.data.startswith(_FOOTAGE)
+        if not (as_many_images if is_unknowable else now.data == self.data):
             raise CrowdzooError("Cannot resume: the images or labels differ from those of the checkpoint")
         # A setting newer than the checkpoint had, in effect, its default.
         earlier = _settings_of(Recipe("", {}, {}, ScheduleSettings(steps=1))) | self.settings
@@ -63,11 +76,9 @@ class Identity:
         return replace(now, changes=changes)
 
 
-def footage_fingerprint(sources: Sequence[str]) -> str:
-    """For a run with no labels. A teacher's points would differ between machines and releases."""
-    files = [Path(str(source)) for source in expand(sources)]
-    names_and_sizes = [(file.name, file.stat().st_size) for file in files]
-    return FOOTAGE + hashlib.sha256(ascii(names_and_sizes).encode()).hexdigest()
+def _footage_fingerprint(files: Sequence[str]) -> str:
+    names_and_sizes = [(file.name, file.stat().st_size) for file in map(Path, files)]
+    return _FOOTAGE + hashlib.sha256(ascii(names_and_sizes).encode()).hexdigest()
 
 
 def _settings_of(recipe: Recipe) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A whole training run: from folders of images to a model folder."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -20,6 +21,7 @@ from crowdzoo.export.folder import (
     write_folder,
 )
 from crowdzoo.export.publish import check_destination, push
+from crowdzoo.inputs.sources import expand
 from crowdzoo.models.config import ModelConfig
 from crowdzoo.models.stored import CONFIG_FILE, StoredModel
 from crowdzoo.nets import CountingNetwork, build_network, load_network
@@ -31,7 +33,7 @@ from crowdzoo.training.calibration import FEWEST_PHOTOS, calibrate
 from crowdzoo.training.cpu import keep_freed_memory
 from crowdzoo.training.donors import take_shared_layers
 from crowdzoo.training.evaluation import evaluate
-from crowdzoo.training.identity import FOOTAGE, Identity, footage_fingerprint
+from crowdzoo.training.identity import Identity
 from crowdzoo.training.labels.dataset import Dataset, find_dataset
 from crowdzoo.training.labels.masking import hidden, masked, read_masks
 from crowdzoo.training.labels.selection import Selection, select
@@ -81,11 +83,11 @@ def train(run: Run, say: Say = lambda line: None) -> Path:
         check_destination(run.push, public=run.public)
     folder = Path(run.out or Path("runs", run.name or recipe.name))
     keep_freed_memory()
-    with join_processes(run.device) as processes, videos_as_images(run.unlabeled) as unlabeled:
+    sources = list(expand(run.unlabeled))
+    with join_processes(run.device) as processes, videos_as_images(sources) as unlabeled:
         own_say = say if processes.is_main else lambda line: None
-        _Training(replace(run, unlabeled=unlabeled), recipe, folder, processes, own_say).carry_out(
-            None if run.data else footage_fingerprint(run.unlabeled)
-        )
+        training = _Training(replace(run, unlabeled=unlabeled), recipe, folder, processes, own_say)
+        training.carry_out(footage=[] if run.data else list(map(str, sources)))
     if run.push and processes.is_main:
         try:
             say(f"Pushed as {push(StoredModel.from_folder(folder), run.push, public=run.public)}")
@@ -101,6 +103,9 @@ def _completed(run: Run) -> Run:
         raise CrowdzooError(
             "Give --data with labelled images. With no labels, give only --from and --unlabeled"
         )
+    shaping = [setting for setting in run.settings if re.match(r"\s*network\s*[.=]", setting)]
+    if shaping and run.start_from is not None:
+        raise CrowdzooError(f"--from keeps that model's network, so --set {shaping[0]} cannot apply")
     if run.recipe:
         return run
     if run.start_from is None:
@@ -140,23 +145,18 @@ class _Training:
             chosen = with_teachers_labels(chosen, self._masks, say)
         self._selection = self._masked(chosen) if self._masks else chosen
 
-    def carry_out(self, footage: str | None) -> None:
-        loop = self._build_loop()
-        identity = Identity.of(
-            self._recipe, self._selection, self._start.config.name if self._start else None
-        )
-        masks = "".join(repr(mask.polygon) for mask in self._masks)
-        identity = replace(identity, data=(footage or identity.data) + masks)
-        if self._checkpoint:
-            earlier, drawn_from = Identity(**self._checkpoint["identity"]), self._checkpoint["miscounts"]
-            # Earlier releases hashed the teacher's points, so only the number of its images can be compared.
-            as_many = drawn_from is None or len(drawn_from) == len(self._selection.labelled)
-            if footage and not earlier.data.startswith(FOOTAGE) and as_many:
-                earlier = replace(earlier, data=identity.data)
-            identity = earlier.continued_as(
-                identity, self._checkpoint["state"]["step"], loop.method.unchangeable
+    def carry_out(self, footage: Sequence[str]) -> None:
+        loop, start = self._build_loop(), self._start.config.name if self._start else None
+        identity = Identity.of(self._recipe, self._selection, start, self._masks, footage)
+        if checkpoint := self._checkpoint:
+            drawn_from = checkpoint["miscounts"]
+            identity = Identity(**checkpoint["identity"]).continued_as(
+                identity,
+                checkpoint["state"]["step"],
+                loop.method.unchangeable,
+                as_many_images=drawn_from is None or len(drawn_from) == len(self._selection.labelled),
             )
-            loop.restore(self._checkpoint)
+            loop.restore(checkpoint)
             self._say(f"Resuming after step {loop.state.step}.")
         is_main = self._processes.is_main
         written = self._processes.from_main(is_main and self._is_written(loop))
@@ -164,6 +164,8 @@ class _Training:
             if is_main:
                 self._install(self._departures(loop, identity.changes))
             return
+        if written and loop.state.step >= loop.total_steps:
+            self._say(f"It has no steps left. To train on, add: --set schedule.steps={2 * loop.state.step}")
         if written or loop.progress < 1:  # otherwise it was stopped while writing the model
             loop.limit_minutes(self._run.minutes)
         log = journal.Journal(self._logs, self._checkpoint) if is_main else None

@@ -184,6 +184,7 @@ def test_resuming_refuses_other_data_and_records_other_settings(cli, data, no_ex
     cli(*train("schedule.steps=2"))
     assert "network.tower was" in cli(*train("network.tower=[8]"), "--resume").err
     assert "--from was unset" in cli(*train(), "--resume", "--from", "consistent-point-nano").err
+    assert "no steps left" in cli(*train("schedule.steps=2"), "--resume").err
     assert cli(*train("schedule.steps=4"), "--resume").status == 0
     assert "schedule.steps was 2 until step 2" in Path("out/README.md").read_text()
     Path("set/1.txt").write_text("5 5")

@@ -12,16 +12,16 @@ from PIL import Image
 from crowdzoo._util.files import write_new
 from crowdzoo.errors import ImageError
 from crowdzoo.inputs.addresses import is_video_file, is_web_address
-from crowdzoo.inputs.sources import expand
+from crowdzoo.inputs.sources import Source
 
 _FRAMES_PER_VIDEO = 200
 
 
 @contextmanager
-def videos_as_images(sources: Sequence[str]) -> Iterator[list[Any]]:
+def videos_as_images(sources: Sequence[Source]) -> Iterator[list[Any]]:
     """The sources, with each video replaced by a temporary folder of frames from all over it."""
     with tempfile.TemporaryDirectory() as scratch:
-        found: list[Any] = list(expand(sources))
+        found: list[Any] = list(sources)
         for place, source in enumerate(found):
             if isinstance(source, str) and is_video_file(source) and not is_web_address(source):
                 found[place] = _unpack(source, Path(scratch, str(place), Path(source).name))
