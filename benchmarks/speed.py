@@ -1,9 +1,9 @@
 """Speed on the inputs that users bring, against the baseline in the same run.
 
-python benchmarks/speed.py SAME MIXED EMPTY CLIP [--models M...]
+python benchmarks/speed.py SAME MIXED EMPTY CLIP [--models M...] [--rounds N]
 
 SAME is a folder of 1024 x 768 JPEGs of crowds, MIXED one of crowds at many sizes, and EMPTY one of photos of
-nobody. CLIP is any real video.
+nobody. CLIP is any real video. Each figure is the median over the rounds, with the lowest and the highest.
 """
 
 import argparse
@@ -48,24 +48,35 @@ def at_usual_size(file):
 
 
 def measure(name, options, clip):
-    model, photos = crowdzoo.load(name), sorted(options.same.glob("*.jpg"))[:100]
+    """The two sides of each ratio are timed in a row, since a shared machine's speed drifts."""
+    model, photos = crowdzoo.load(name), sorted(options.same.glob("*.jpg"))[:60]
     empty = [at_usual_size(file) for file in sorted(options.empty.glob("*.jpg"))]
     command = [sys.executable, "-m", "crowdzoo", "predict", photos[0], "--model", name]
-    baseline, latency = baseline_seconds(), one_at_a_time(model, photos)
-    same, mixed = (per_pixel(name, folder) for folder in (options.same, options.mixed))
-    starts = [seconds(lambda: subprocess.run(command, check=True, capture_output=True)) for _ in range(5)]
     frames = video.frames_a_second(clip, "--model", name)
+    starts = [seconds(lambda: subprocess.run(command, check=True, capture_output=True)) for _ in range(3)]
+    baseline, latency = baseline_seconds(), one_at_a_time(model, photos)
+    nobody = one_at_a_time(model, empty)
+    same, mixed = (per_pixel(name, folder) for folder in (options.same, options.mixed))
     return {
-        "Runs in": f"{model.backend.name}, {model.backend.precision}",
-        "The baseline, ms": f"{1000 * baseline:.0f}",
-        "File to points, ms": f"{1000 * latency:.1f}",
-        "File to points, times the baseline": f"{baseline / latency:.0f}",
-        "A folder of such photos, times the baseline": f"{baseline / same / (1024 * 768):.0f}",
-        "A folder of mixed sizes, time per pixel against that": f"{mixed / same:.2f}",
-        "A photo of nobody, time against a crowd's": f"{one_at_a_time(model, empty) / latency:.2f}",
-        "Start to exit, in baseline passes": f"{statistics.median(starts) / baseline:.2f}",
-        "1080p H.264, frames in a baseline pass": f"{baseline * frames:.0f}",
+        "The baseline, s": baseline,
+        "File to points, ms": 1000 * latency,
+        "File to points, times the baseline": baseline / latency,
+        "A folder of such photos, times the baseline": baseline / same / (1024 * 768),
+        "A folder of mixed sizes, time per pixel against that": mixed / same,
+        "A photo of nobody, time against a crowd's": nobody / latency,
+        "Start to exit, in baseline passes": statistics.median(starts) / baseline,
+        "1080p H.264, frames in a baseline pass": baseline * frames,
     }
+
+
+def column(name, options, clip):
+    backend = crowdzoo.load(name).backend
+    rounds = [measure(name, options, clip) for _ in range(options.rounds)]
+    cells = {"Runs in": f"{backend.name}, {backend.precision}"}
+    for row in rounds[0]:
+        figures = [one[row] for one in rounds]
+        cells[row] = f"{statistics.median(figures):.3g} ({min(figures):.3g} to {max(figures):.3g})"
+    return cells
 
 
 if __name__ == "__main__":
@@ -73,8 +84,9 @@ if __name__ == "__main__":
     for argument in ("same", "mixed", "empty", "clip"):
         parser.add_argument(argument, type=Path)
     parser.add_argument("--models", nargs="+", default=["consistent-point-small", "consistent-point-nano"])
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         video.encode(options.clip, clip := Path(scratch, "clip.mp4"), (1920, 1080), VIDEO_FRAMES)
-        columns = [measure(name, options, clip) for name in options.models]
+        columns = [column(name, options, clip) for name in options.models]
     print(markdown_table(["", *options.models], [[row, *(c[row] for c in columns)] for row in columns[0]]))

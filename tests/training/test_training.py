@@ -136,19 +136,14 @@ def test_adapting_leaves_a_folder_that_runs_at_full_speed(cli, data, model, tmp_
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
-def test_a_killed_run_resumes_to_the_same_weights(cli, data):
-    settings = (
-        "schedule.steps=60",
-        "schedule.checkpoint_seconds=0",
-        "method.burn_in=0",
-        "schedule.keep=best",
-    )
-    command = [sys.executable, "-c", WITHOUT_EXPORT]
-    subprocess.run([*command, *train(*settings, out="unbroken")], check=True)
+def test_a_killed_run_resumes_to_the_same_weights(cli, data, no_export):
+    settings = ("schedule.steps=60", "method.burn_in=0", "schedule.keep=best")
+    command = [sys.executable, "-c", WITHOUT_EXPORT, *train(*settings, "schedule.checkpoint_seconds=0")]
+    assert cli(*train(*settings, out="unbroken")).status == 0
     checkpoint, moments = Path("out/training/checkpoint.pt"), random.Random(0)
     for _ in range(2):
         before = checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
-        with subprocess.Popen([*command, *train(*settings), "--resume"]) as process:
+        with subprocess.Popen([*command, "--resume"]) as process:
             while process.poll() is None and (
                 not checkpoint.exists() or checkpoint.stat().st_mtime_ns == before
             ):
@@ -156,7 +151,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, data):
             time.sleep(moments.uniform(0, 0.3))
             process.kill()
         assert process.returncode == -signal.SIGKILL
-    subprocess.run([*command, *train(*settings), "--resume"], check=True)
+    assert "Resuming after step" in cli(*train(*settings), "--resume").err
     assert_same_weights("out", "unbroken")
     assert [line["step"] for line in logged("out")] == [25, 50, 60]
     assert logged("out", "validation") == logged("unbroken", "validation")
