@@ -176,8 +176,8 @@ class _Training:
                     log, self._validate if self._selection.validation else None, asdict(identity), self._say
                 )
         except DivergedError as error:
-            checkpoint = self._logs / journal.CHECKPOINT_FILE
-            kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
+            file = self._logs / journal.CHECKPOINT_FILE
+            kept = f" The last good checkpoint is {file}." if file.exists() else ""
             raise DivergedError(f"{error}{kept} Try --resume with a lower --set optimizer.rate=...") from None
         if is_main:
             self._write_model(network.cpu(), loop, identity.changes)
