@@ -49,7 +49,8 @@ def label(
 
     def report(error: ImageError) -> None:
         errors.append(error)
-        say(f"error: {printable(str(error))}")
+        with interrupts.held():
+            say(f"error: {printable(str(error))}")
 
     with Interrupts() as interrupts:
         counter = load(model, backend=backend, device=device, precision=precision)

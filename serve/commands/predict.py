@@ -92,8 +92,9 @@ def predict(
         def report(error: ImageError) -> None:
             nonlocal failed
             failed += 1
-            bar.clear()
-            say(f"error: {printable(str(error))}")
+            with interrupts.held():
+                bar.clear()
+                say(f"error: {printable(str(error))}")
             bar.update()
 
         monitor = options.open_monitor(alerts, ignore_view, remind, heartbeat)

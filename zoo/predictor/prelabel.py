@@ -71,8 +71,8 @@ def prelabel(
     with ExitStack() as stack:
         stack.callback(close)
         for item in stack.enter_context(progress_bar(iterable=items(), unit="frame", shown=progress)):
-            if isinstance(item, Result):
-                with while_writing():
+            with while_writing():
+                if isinstance(item, Result):
                     sink.write(item)
     return sink
 

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -88,6 +89,25 @@ def test_sigterm_is_no_success_while_a_file_is_being_counted(tmp_path):
         process.send_signal(signal.SIGTERM)
         process.communicate()
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("command", [["predict"], ["label", "--out", "out"]])
+@pytest.mark.parametrize("source", ["photo.jpg", "damaged.jpg"])
+def test_a_signal_never_lands_under_a_pools_lock(cli, photo, monkeypatch, command, source):
+    signalled, survived = [], []
+
+    def start(thread, real=threading.Thread.start):
+        if thread.name.startswith("crowdzoo") and not signalled:  # `submit` holds its lock now
+            signalled.append(thread)
+            signal.raise_signal(signal.SIGTERM)
+            survived.append(thread)
+        real(thread)
+
+    Path("damaged.jpg").write_text("damaged")
+    monkeypatch.setattr(threading.Thread, "start", start)
+    outcome = cli(*command, *[source] * 20, "--model", NANO)
+    assert survived and outcome.status == 130
+    assert (outcome.out + outcome.err).count(source) <= 1
 
 
 @pytest.mark.parametrize("real", ["a%25b", "a%b"])
