@@ -44,8 +44,8 @@ def quantize(
         fold_normalisation(graph)
     layers, rounded = list(_heavy_nodes(graph)), _rounded_tensors(graph)
     crops = list(_crops(config, pictures))
-    if not symmetric:  # it moves TMTB's symmetric form further from its source
-        links = list(links_of(graph, layers))
+    # Balancing moves TMTB's symmetric form further from its source.
+    if not symmetric and (links := list(links_of(graph, layers))):
         balance(graph, links, _channel_peaks(model, links, crops))
     ranges, seen = _calibrate(model, layers, set(rounded.values()), crops)
     weights, heavy = {tensor.name: tensor for tensor in graph.initializer}, {n.output[0] for n in layers}
