@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -57,12 +56,6 @@ class Interrupts:
         self._received = self._received or number
         if not self._writing:
             os._exit(0 if self._is_proper_end() else 130)
-        if not self._holding and not _is_in_a_pool(frame):
+        if not self._holding:
             self._holding = True  # an impatient second one must not break the closing of the files
             raise KeyboardInterrupt
-
-
-def _is_in_a_pool(frame: FrameType | None) -> bool:
-    """An exception there can leave a lock taken, and the pool then never closes. The next `held` takes it."""
-    callers = traceback.walk_stack(frame) if frame else ()
-    return any(caller.f_globals.get("__package__") == "concurrent.futures" for caller, _ in callers)

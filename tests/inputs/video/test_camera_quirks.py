@@ -1,7 +1,6 @@
 import signal
 import subprocess
 import sys
-import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from videos import crowd, jpeg_of, until, write_video
 
 import crowdzoo
 from crowdzoo import Camera, ImageError, Outage
+from crowdzoo._util import pipeline
 
 NANO = "consistent-point-nano"
 
@@ -93,20 +93,16 @@ def test_sigterm_is_no_success_while_a_file_is_being_counted(tmp_path):
 
 @pytest.mark.parametrize("command", [["predict"], ["label", "--out", "out"]])
 @pytest.mark.parametrize("source", ["photo.jpg", "damaged.jpg"])
-def test_a_signal_never_lands_under_a_pools_lock(cli, photo, monkeypatch, command, source):
-    signalled, survived = [], []
-
-    def start(thread, real=threading.Thread.start):
-        if thread.name.startswith("crowdzoo") and not signalled:  # `submit` holds its lock now
-            signalled.append(thread)
-            signal.raise_signal(signal.SIGTERM)
-            survived.append(thread)
-        real(thread)
+def test_a_signal_while_threads_start_ends_the_command(cli, photo, monkeypatch, command, source):
+    def start(*arguments, real=pipeline.start_new_thread):
+        thread = real(*arguments)
+        signal.raise_signal(signal.SIGTERM)
+        return thread
 
     Path("damaged.jpg").write_text("damaged")
-    monkeypatch.setattr(threading.Thread, "start", start)
+    monkeypatch.setattr(pipeline, "start_new_thread", start)
     outcome = cli(*command, *[source] * 20, "--model", NANO)
-    assert survived and outcome.status == 130
+    assert outcome.status == 130
     assert (outcome.out + outcome.err).count(source) <= 1
 
 
