@@ -230,7 +230,7 @@ def load_recipe(
     if adapting:
         table = _merged(table, adaptation)
     for override in overrides:
-        table = _merged(table, _parse_override(override))
+        table = _merged(table, parse_override(override))
     return read_record(Recipe, table | {"name": Path(recipe).name.removesuffix(".toml")}, recipe)
 
 
@@ -259,7 +259,7 @@ def _read(recipe: str, chain: tuple[str, ...], kept: dict[str, Any]) -> dict[str
     return table
 
 
-def _parse_override(override: str) -> dict[str, Any]:
+def parse_override(override: str) -> dict[str, Any]:
     key, _, value = override.partition("=")
     for spelling in (value, f"'{value.strip()}'"):  # a shell takes the quotes off a word
         try:

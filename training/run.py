@@ -1,6 +1,5 @@
 """A whole training run: from folders of images to a model folder."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -41,7 +40,7 @@ from crowdzoo.training.labels.videos import videos_as_images
 from crowdzoo.training.loop import DivergedError, Loop
 from crowdzoo.training.methods.base import Workplace, find_method
 from crowdzoo.training.processes import Processes, join_processes
-from crowdzoo.training.recipe import Recipe, load_recipe
+from crowdzoo.training.recipe import Recipe, load_recipe, parse_override
 from crowdzoo.training.record import training_record
 from crowdzoo.training.sampling.samplers import build_samplers
 
@@ -103,7 +102,7 @@ def _completed(run: Run) -> Run:
         raise CrowdzooError(
             "Give --data with labelled images. With no labels, give only --from and --unlabeled"
         )
-    shaping = [setting for setting in run.settings if re.match(r"\s*network\s*[.=]", setting)]
+    shaping = [setting for setting in run.settings if "network" in parse_override(setting)]
     if shaping and run.start_from is not None:
         raise CrowdzooError(f"--from keeps that model's network, so --set {shaping[0]} cannot apply")
     if run.recipe:
