@@ -1,5 +1,6 @@
 """A whole training run: from folders of images to a model folder."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -159,12 +160,17 @@ class _Training:
             self._say(f"Resuming after step {loop.state.step}.")
         is_main = self._processes.is_main
         written = self._processes.from_main(is_main and self._is_written(loop))
-        if written and (self._run.name or self._run.push):
+        wants_only_delivery = written and bool(self._run.name or self._run.push)
+        is_spent = written and not wants_only_delivery and loop.state.step >= loop.total_steps
+        if is_spent:
+            self._say(f"It has no steps left. To train on, add: --set schedule.steps={2 * loop.state.step}")
+        # Writing it again would drop its int8 graph and its recorded results.
+        if wants_only_delivery or (
+            is_spent and self._processes.from_main(is_main and self._is_current(loop))
+        ):
             if is_main:
                 self._install(self._departures(loop, identity.changes))
             return
-        if written and loop.state.step >= loop.total_steps:
-            self._say(f"It has no steps left. To train on, add: --set schedule.steps={2 * loop.state.step}")
         if written or loop.progress < 1:  # otherwise it was stopped while writing the model
             loop.limit_minutes(self._run.minutes)
         log = journal.Journal(self._logs, self._checkpoint) if is_main else None
@@ -200,6 +206,14 @@ class _Training:
         return config.training.get("steps") == loop.state.step and bool(
             config.results or not self._selection.validation
         )
+
+    def _is_current(self, loop: Loop) -> bool:
+        """Whether the written model has today's settings, and every file that can be made here."""
+        model, record = StoredModel.from_folder(self._folder), json.dumps(self._record(loop)["recipe"])
+        return model.config.training["recipe"] == json.loads(record) and bool(model.onnx or not can_export())
+
+    def _record(self, loop: Loop) -> dict[str, Any]:
+        return training_record(self._recipe, self._selection, loop, self._processes, self._start)
 
     def _select(self, datasets: list[Dataset]) -> Selection:
         run, recipe = self._run, self._recipe
@@ -283,8 +297,7 @@ class _Training:
     def _write_model(self, network: CountingNetwork, loop: Loop, changes: list[str]) -> None:
         if (donor := self._recipe.model).donor_share and donor.shared_layers_from and not self._start:
             take_shared_layers(network, donor.shared_layers_from, donor.donor_share)
-        record = training_record(self._recipe, self._selection, loop, self._processes, self._start)
-        config = replace(self._config(network), training=record | {"changes": changes})
+        config = replace(self._config(network), training=self._record(loop) | {"changes": changes})
         departures = self._departures(loop, changes)
         if departures:
             config = replace(config, description=f"The recipe {self._recipe.name}, but {departures}.")

@@ -100,6 +100,7 @@ def test_a_run_that_began_without_a_teachers_labels_resumes_without_them(cli, no
         (["tmtb-small", "--unlabeled", "wall.png"], "Give --data"),
         (["--data", "."], "Name a recipe"),
         (["--from", "tmtb-small", "--data", ".", "--set", "network.width=8"], "keeps that model's network"),
+        (["--from", "tmtb-small", "--data", ".", "--set", '"network".width=8'], "keeps that model's network"),
     ],
 )
 def test_a_run_with_nothing_to_learn_from_is_refused(cli, arguments, message):

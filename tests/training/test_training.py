@@ -186,6 +186,15 @@ def test_resuming_refuses_other_data_and_records_other_settings(cli, data, no_ex
     assert "images or labels differ" in cli(*train("schedule.steps=6"), "--resume").err
 
 
+def test_resuming_a_finished_run_rewrites_it_only_for_new_settings(cli, data, no_export):
+    command, added = train("schedule.steps=2"), Path("out/model-int8.onnx")
+    cli(*command)
+    added.write_text("made since")
+    assert cli(*command, "--resume").status == 0 and added.exists()
+    assert cli(*command, "--resume", "--set", "model.description=Gate").status == 0
+    assert "Gate" in Path("out/README.md").read_text()
+
+
 def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(cli, data, no_export):
     cli(*train("schedule.steps=3"))
     good = Path("out/training/checkpoint.pt").read_bytes()
