@@ -13,7 +13,7 @@ from crowdzoo.backends.base import standing_alone
 from crowdzoo.errors import CrowdzooError, is_installed, require
 from crowdzoo.export.card import write_card
 from crowdzoo.inputs.picture import Picture
-from crowdzoo.models.config import ModelConfig
+from crowdzoo.models.config import ExportForm, ModelConfig
 from crowdzoo.models.stored import (
     CARD_FILE,
     CONFIG_FILE,
@@ -99,16 +99,17 @@ def write_checked_onnx(
 
 
 def record_results(model: StoredModel, results: dict[str, Any]) -> StoredModel:
-    """Add measured figures, by the name of their data, to a folder's config, card and ONNX file."""
+    """Add measured figures, by the name of their data, to a folder's config, card and ONNX files."""
     folder, config = model.require_folder(), replace(model.config, results=model.config.results | results)
-    if model.onnx:
-        require("export", "onnx")
-        import onnx
+    graphs = {model.onnx: _for_graph(config), model.locate(INT8_FILE): _for_int8_graph(config)}
+    for file, own in graphs.items():
+        if file:
+            require("export", "onnx")
+            import onnx
 
-        from crowdzoo.export.graph import with_config
+            from crowdzoo.export.graph import with_config
 
-        graph = onnx.load(model.onnx, load_external_data=False)
-        write_atomically(model.onnx, with_config(graph, _for_graph(config)))
+            write_atomically(file, with_config(onnx.load(file, load_external_data=False), own))
     return _write_config(folder, config)
 
 
@@ -140,6 +141,10 @@ def _current_graph(model: StoredModel, network: CountingNetwork) -> Any:
 def _for_graph(config: ModelConfig) -> ModelConfig:
     """A float32 graph travels without the int8 file."""
     return replace(config, precisions=tuple(name for name in config.precisions if name != "int8"))
+
+
+def _for_int8_graph(config: ModelConfig) -> ModelConfig:
+    return replace(_for_graph(config), export=ExportForm("int8"))
 
 
 def _write_config(folder: Path, config: ModelConfig) -> StoredModel:

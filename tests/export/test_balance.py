@@ -33,6 +33,14 @@ def test_any_gains_leave_the_float_answer(name, seed, scene):
     np.testing.assert_allclose(density(unbalanced(name, seed), scene), expected, atol=1e-4)
 
 
+def test_a_network_with_no_channels_to_balance_is_quantized(scene, monkeypatch):
+    monkeypatch.setattr("crowdzoo.export.quantize.links_of", lambda graph, layers: [])
+    stored = find_model("consistent-point-nano")
+    expected = density(model := read_graph(stored.onnx), scene)
+    quantize(model, stored.config, [(Picture(scene[0]), None)], symmetric=False)
+    assert density(model, scene).sum() == pytest.approx(expected.sum(), rel=0.1)
+
+
 def test_a_few_loud_channels_do_not_spoil_int8(scene):
     model = unbalanced(name := "consistent-point-nano", 0)
     expected = density(model, scene)

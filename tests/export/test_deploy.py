@@ -130,6 +130,17 @@ def test_the_bundled_int8_graphs(name, photo):
     )
 
 
+def test_recorded_results_and_the_range_reach_every_graph(cli, photo, write_scenes):
+    shutil.copytree(find_model("consistent-point-nano").folder, "mine")
+    assert cli("eval", "--data", write_scenes(Path("gate"), 2), "--model", "mine", "--record").status == 0
+    folder = find_model("mine").config
+    assert "gate" in folder.results
+    for graph, precision in [("mine/model.onnx", "fp32"), ("mine/model-int8.onnx", "int8")]:
+        alone = crowdzoo.load(graph, device="cpu", precision=precision)
+        assert alone.config.results == folder.results and alone.config.export.precision == precision
+        assert alone.predict(photo).range == crowdzoo.load("mine", precision=precision).predict(photo).range
+
+
 def test_a_drifting_export_fails_with_the_figures_and_leaves_nothing(cli, write_scenes, monkeypatch):
     def too_narrow(*arguments, real=quantize._calibrate):
         ranges, seen = real(*arguments)
