@@ -46,9 +46,14 @@ def _trunks(network: dict[str, Any]) -> tuple[str, bool]:
     return network["backbone"], network.get("guide", False)
 
 
-def taught_selection(sources: Sequence[str], say: Callable[[str], object]) -> Selection:
+def _load_teacher() -> Model:
+    """Without its own zoom, since `taught` shows it each image at several."""
     teacher = load(TEACHER)
-    labelled, rest = _some_taught(images_in(sources), teacher, say)
+    return Model(replace(teacher.config, decoding=replace(teacher.config.decoding, zoom=1)), teacher.backend)
+
+
+def taught_selection(sources: Sequence[str], say: Callable[[str], object]) -> Selection:
+    labelled, rest = _some_taught(images_in(sources), _load_teacher(), say)
     if not any(len(sample.heads) for sample in labelled):
         raise CrowdzooError(
             f"{TEACHER} finds nobody in them, so it has nothing to teach. "
@@ -67,7 +72,7 @@ def with_teachers_labels(
     others = [sample for sample in selection.unlabelled if sample not in corrected]
     if len(others) <= len(selection.labelled):
         return selection
-    teacher, whole = load(TEACHER), [sample for sample in selection.labelled if sample.can_be_scored]
+    teacher, whole = _load_teacher(), [sample for sample in selection.labelled if sample.can_be_scored]
     scores = evaluate(teacher, masked(whole, masks)).scores
     found, true = sum(score.count for score in scores), sum(score.true_count for score in scores)
     if not true or abs(found - true) > _MOST_MISCOUNT * true:

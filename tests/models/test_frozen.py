@@ -59,7 +59,7 @@ def test_the_constants_that_version_1_leaves_out_keep_their_values():
     constants = asdict(stored.config.decoding) | load_network(stored).architecture()
     assert not constants.pop("size_channel") and not constants.pop("grain")
     assert (constants.pop("guide"), constants.pop("offset_pixels")) == (False, 100)
-    assert constants.pop("alignment") == 16
+    assert (constants.pop("alignment"), constants.pop("zoom")) == (16, 1)
     del constants["by_sizes"]  # no model of that version has sizes
     assert json.loads(json.dumps(constants)) == json.loads((FROZEN / "constants-1.json").read_text())
 

@@ -136,6 +136,8 @@ class Decoding:
 
     first_look_pixels: int = 2_200_000
     """`auto` halves a picture until it has no more than these. Full HD is seen as it is."""
+    zoom: float = 1.0
+    """It then enlarges the picture by this, for a model that has the time and counts better so."""
     tile_margin: int = 192
     by_sizes: BySizes = BySizes()
     by_scores: ByScores = ByScores()
@@ -146,3 +148,5 @@ class Decoding:
     def __post_init__(self) -> None:
         if self.first_look_pixels < 1024 or self.tile_margin not in (64, 128, 192):
             raise ValueError("first_look_pixels must be at least 1024, and tile_margin 64, 128 or 192")
+        if not 1 <= self.zoom < 2:
+            raise ValueError("zoom must be at least 1, and below 2")

@@ -21,7 +21,8 @@ def first_scale(picture: Picture, resolution: Resolution, decoding: Decoding) ->
     if resolution == "native":
         return 1.0
     if resolution == "auto":
-        return _halvings(math.sqrt(picture.width * picture.height / decoding.first_look_pixels))
+        excess = math.sqrt(picture.width * picture.height / decoding.first_look_pixels)
+        return _halvings(excess) * decoding.zoom
     return min(1.0, resolution / max(picture.width, picture.height))
 
 
@@ -57,7 +58,7 @@ def _glance(first: Result, count_at: CountAt, rules: BySizes) -> Result | None:
 def _approach(result: Result, count_at: CountAt, rules: BySizes) -> Result:
     """Twice the size, while the heads are too small for the network and that finds more of them."""
     scale = result.scale
-    while scale < 1 or (scale == 1 and 4 * result.width * result.height <= rules.enlarged_pixels):
+    while scale < 1 or (scale < 2 and 4 * result.width * result.height <= rules.enlarged_pixels):
         assert result.sizes is not None
         quantile = rules.shrunk_quantile if scale < 1 else rules.enlarged_quantile
         are_small = result.count and np.quantile(result.sizes, quantile) * scale < rules.smallest
