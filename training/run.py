@@ -1,6 +1,5 @@
 """A whole training run: from folders of images to a model folder."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any
 
 import torch
 
+from crowdzoo._util.records import read_record
 from crowdzoo.backends.torch import TorchBackend
 from crowdzoo.catalogue import PAPER_MODELS, find_model, install_folder
 from crowdzoo.errors import CrowdzooError, ImageError
@@ -41,7 +41,7 @@ from crowdzoo.training.labels.videos import videos_as_images
 from crowdzoo.training.loop import DivergedError, Loop
 from crowdzoo.training.methods.base import Workplace, find_method
 from crowdzoo.training.processes import Processes, join_processes
-from crowdzoo.training.recipe import Recipe, load_recipe, parse_override
+from crowdzoo.training.recipe import ModelSettings, Recipe, load_recipe, parse_override
 from crowdzoo.training.record import training_record
 from crowdzoo.training.sampling.samplers import build_samplers
 
@@ -166,7 +166,7 @@ class _Training:
             self._say(f"It has no steps left. To train on, add: --set schedule.steps={2 * loop.state.step}")
         # Writing it again would drop its int8 graph and its recorded results.
         if wants_only_delivery or (
-            is_spent and self._processes.from_main(is_main and self._is_current(loop))
+            is_spent and self._processes.from_main(is_main and self._is_current(loop, identity.changes))
         ):
             if is_main:
                 self._install(self._departures(loop, identity.changes))
@@ -207,10 +207,16 @@ class _Training:
             config.results or not self._selection.validation
         )
 
-    def _is_current(self, loop: Loop) -> bool:
+    def _is_current(self, loop: Loop, changes: list[str]) -> bool:
         """Whether the written model has today's settings, and every file that can be made here."""
-        model, record = StoredModel.from_folder(self._folder), json.dumps(self._record(loop)["recipe"])
-        return model.config.training["recipe"] == json.loads(record) and bool(model.onnx or not can_export())
+        model = StoredModel.from_folder(self._folder)
+        record = model.config.training
+        try:  # reading gives a setting that is newer than the model its default
+            written = read_record(ModelSettings, record["recipe"]["model"], CONFIG_FILE)
+        except CrowdzooError:
+            return False
+        is_same = asdict(written) == self._record(loop)["recipe"]["model"] and record["changes"] == changes
+        return is_same and bool(model.onnx or not can_export())
 
     def _record(self, loop: Loop) -> dict[str, Any]:
         return training_record(self._recipe, self._selection, loop, self._processes, self._start)

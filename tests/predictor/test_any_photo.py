@@ -37,13 +37,14 @@ def test_a_dense_crowd_is_counted(name):
     assert crowdzoo.load(name).predict(draw_scene(1500, seed=1)[0]).count == pytest.approx(1500, rel=0.1)
 
 
-def test_a_models_zoom_enlarges_every_look_that_it_chooses(model):
+def test_a_models_zoom_enlarges_only_pictures_that_have_room(model):
     zoomed = replace(model.config, decoding=replace(model.config.decoding, zoom=1.25))
     zoomed, (image, heads) = crowdzoo.Model(zoomed, model.backend), draw_scene(120, seed=3)
     result = zoomed.predict(image)
     assert result.scale == 1.25 and count_matches(result.points, heads, 4) > 110
     assert zoomed.predict(image, scale=1).scale == 1
-    assert zoomed.predict(image.resize((4096, 3072))).scale == 1.25 / 4
+    assert zoomed.predict(image.resize((4096, 3072))).scale == 1 / 4
+    assert zoomed.predict(np.zeros((2, 60_000, 3), np.uint8)).scale == 1
     assert zoomed.predict(draw_scene(700, 512, 384, seed=2)[0].resize((192, 144))).scale == 2.5
 
 

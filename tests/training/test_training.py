@@ -190,6 +190,9 @@ def test_resuming_a_finished_run_rewrites_it_only_for_new_settings(cli, data, no
     command, added = train("schedule.steps=2"), Path("out/model-int8.onnx")
     cli(*command)
     added.write_text("made since")
+    config = json.loads(Path("out/config.json").read_text())
+    del config["training"]["recipe"]["model"]["decoding"]["zoom"]  # as written before that setting existed
+    Path("out/config.json").write_text(json.dumps(config))
     assert cli(*command, "--resume").status == 0 and added.exists()
     assert cli(*command, "--resume", "--set", "model.description=Gate").status == 0
     assert "Gate" in Path("out/README.md").read_text()

@@ -137,7 +137,7 @@ class Decoding:
     first_look_pixels: int = 2_200_000
     """`auto` halves a picture until it has no more than these. Full HD is seen as it is."""
     zoom: float = 1.0
-    """It then enlarges the picture by this, for a model that has the time and counts better so."""
+    """It enlarges any other picture by this, for a model that has the time and counts better so."""
     tile_margin: int = 192
     by_sizes: BySizes = BySizes()
     by_scores: ByScores = ByScores()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from crowdzoo.inputs.picture import Picture
+from crowdzoo.inputs.picture import MAX_SIDE, Picture
 from crowdzoo.models.config import Resolution
 from crowdzoo.models.decoding import ByScores, BySizes, Decoding
 from crowdzoo.results.result import Result
@@ -21,8 +21,8 @@ def first_scale(picture: Picture, resolution: Resolution, decoding: Decoding) ->
     if resolution == "native":
         return 1.0
     if resolution == "auto":
-        excess = math.sqrt(picture.width * picture.height / decoding.first_look_pixels)
-        return _halvings(excess) * decoding.zoom
+        scale = _halvings(math.sqrt(picture.width * picture.height / decoding.first_look_pixels))
+        return decoding.zoom if scale == 1 and max(picture.size_at(decoding.zoom)) <= MAX_SIDE else scale
     return min(1.0, resolution / max(picture.width, picture.height))
 
 
